@@ -1,0 +1,29 @@
+//! Black-box tests of the `leveret` binary, through its sockets, signals and data directory.
+//!
+//! Most tests run twice: on one shard and on four. Two variables change what runs.
+//!
+//! - `LEVERET_TEST_BROKER=host:port` aims the tests written with `on_any_broker` at a running
+//!   RabbitMQ and skips the others. Each test makes and deletes a virtual host of its own, as
+//!   `guest`, through the management API, which must listen 10000 above the AMQP port.
+//! - `LEVERET_KILLS=200` lengthens the tests in `kills`, and `LEVERET_TEST_SEED` varies them.
+
+mod support;
+
+mod acks;
+mod backlogs;
+mod channels;
+mod consumers;
+mod exchanges;
+mod framing;
+mod handshake;
+mod kills;
+mod lapin_client;
+mod limits;
+mod overload;
+mod publishing;
+mod queues;
+mod reply_to;
+mod restarts;
+mod routing;
+mod serving;
+mod transactions;

@@ -1,0 +1,46 @@
+//! What the tests are written with: a broker to run, a client to drive it, and patience.
+
+mod broker;
+mod client;
+mod http;
+mod login;
+mod message;
+mod methods;
+mod process;
+mod verbs;
+pub mod wire;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use amq_protocol::protocol::{BasicProperties, basic, channel, confirm, connection};
+pub use amq_protocol::protocol::{exchange, queue, tx};
+pub use amq_protocol::types::{AMQPValue, FieldTable};
+
+pub use self::broker::{
+    Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, only_leveret,
+};
+pub use self::client::{Client, Closed};
+pub use self::login::Login;
+pub use self::message::{Content, Message, number_of, numbered_body, to, to_queue};
+pub use self::methods::*;
+pub use self::process::{Process, leveret, serve};
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+/// What `Client::drain` returns for an empty queue.
+pub const NOTHING: [&str; 0] = [];
+
+/// How long any one wait may last. It only turns a hang into a failure, so it is generous.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
