@@ -1,1 +1,45 @@
-fn main() {}
+//! Measures AMQP 0-9-1 brokers. `README.md` is the manual.
+
+mod amqp;
+mod interrupt;
+mod load;
+mod run;
+mod units;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Put a load on any AMQP 0-9-1 broker
+    Run(Box<run::Command>),
+}
+
+fn main() -> ExitCode {
+    match dispatch() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch() -> Result<()> {
+    let command = Command::parse_from(load::expand_perftest_flags(std::env::args())?);
+    interrupt::listen()?;
+    allow_many_connections()?;
+    match command {
+        Command::Run(command) => command.run(),
+    }
+}
+
+/// Lifts the soft limit on open files, which the brokers that we start inherit.
+fn allow_many_connections() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}

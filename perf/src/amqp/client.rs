@@ -1,0 +1,256 @@
+//! A blocking connection with one channel, for the handshake and for declarations.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::str::FromStr;
+use std::time::Duration;
+
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue};
+use amq_protocol::types::{AMQPValue, FieldTable};
+use amq_protocol::uri::{AMQPScheme, AMQPUri};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Decoder, Event, FRAME_BYTES_MAX, Refusal, encode, short_string};
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const FRAME_BYTES_MIN: u32 = 4096;
+
+/// Where a broker listens, and who we are to it.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    uri: AMQPUri,
+    /// Seconds between heartbeats. By default, whatever the broker proposes.
+    pub heartbeat_seconds: Option<u16>,
+}
+
+impl FromStr for Endpoint {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let uri: AMQPUri = text.parse().map_err(|error| anyhow!("{error}"))?;
+        ensure!(uri.scheme == AMQPScheme::AMQP, "TLS is not supported");
+        ensure!(!text.contains('?'), "query parameters are not supported");
+        Ok(Self { uri, heartbeat_seconds: None })
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        let mut uri = AMQPUri::default();
+        uri.authority.host = address.ip().to_string();
+        uri.authority.port = address.port();
+        Self { uri, heartbeat_seconds: None }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueSettings {
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: FieldTable,
+}
+
+/// The fields are public so that a readiness loop can take the connection over.
+pub struct Client {
+    pub socket: TcpStream,
+    pub decoder: Decoder,
+    /// Bytes that were read but not yet decoded.
+    pub unread: Vec<u8>,
+    pub frame_bytes_max: u32,
+    pub heartbeat_seconds: u16,
+    /// The reason given, while the broker blocks publishing.
+    pub blocked: Option<String>,
+    /// The product and version that the broker announced.
+    pub broker: String,
+}
+
+/// Sends a method, and evaluates to the arguments of the reply that it calls for.
+macro_rules! call {
+    ($client:expr, $class:ident, $module:ident::$method:ident $arguments:tt => $reply:ident) => {{
+        let method = $module::AMQPMethod::$method($module::$method $arguments);
+        $client.send(AMQPClass::$class(method))?;
+        reply!($client, $class, $module::$reply)
+    }};
+}
+
+macro_rules! reply {
+    ($client:expr, $class:ident, $module:ident::$reply:ident) => {
+        match $client.receive()? {
+            AMQPClass::$class($module::AMQPMethod::$reply(reply)) => reply,
+            other => bail!("expected {}, but the broker sent {other:?}", stringify!($reply)),
+        }
+    };
+}
+
+impl Client {
+    pub fn connect(endpoint: &Endpoint) -> Result<Self> {
+        let (host, port) = (&endpoint.uri.authority.host, endpoint.uri.authority.port);
+        let socket = TcpStream::connect((host.trim_matches(['[', ']']), port))
+            .with_context(|| format!("cannot connect to {host}:{port}"))?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        let mut client = Self {
+            socket,
+            decoder: Decoder::default(),
+            unread: Vec::new(),
+            frame_bytes_max: FRAME_BYTES_MAX,
+            heartbeat_seconds: 0,
+            blocked: None,
+            broker: String::new(),
+        };
+        client.handshake(endpoint).with_context(|| format!("cannot log in to {host}:{port}"))?;
+        Ok(client)
+    }
+
+    pub fn declare_exchange(&mut self, name: &str, kind: &str) -> Result<()> {
+        call!(self, Exchange, exchange::Declare {
+            exchange: short_string(name)?,
+            kind: short_string(kind)?,
+            durable: true,
+            ..Default::default()
+        } => DeclareOk);
+        Ok(())
+    }
+
+    /// Returns the queue's name, which the broker chooses if `name` is empty.
+    pub fn declare_queue(&mut self, name: &str, settings: &QueueSettings) -> Result<String> {
+        let declared = call!(self, Queue, queue::Declare {
+            queue: short_string(name)?,
+            durable: settings.durable,
+            exclusive: settings.exclusive,
+            auto_delete: settings.auto_delete,
+            arguments: settings.arguments.clone(),
+            ..Default::default()
+        } => DeclareOk);
+        Ok(declared.queue.into())
+    }
+
+    pub fn bind(&mut self, queue: &str, exchange: &str, key: &str) -> Result<()> {
+        call!(self, Queue, queue::Bind {
+            queue: short_string(queue)?,
+            exchange: short_string(exchange)?,
+            routing_key: short_string(key)?,
+            ..Default::default()
+        } => BindOk);
+        Ok(())
+    }
+
+    pub fn set_prefetch(&mut self, prefetch_count: u16) -> Result<()> {
+        call!(self, Basic, basic::Qos { prefetch_count, global: false } => QosOk);
+        Ok(())
+    }
+
+    pub fn enable_confirms(&mut self) -> Result<()> {
+        call!(self, Confirm, confirm::Select { nowait: false } => SelectOk);
+        Ok(())
+    }
+
+    /// Fetches the head of `queue` and leaves it unacknowledged. Returns how many messages the
+    /// queue held, counting that one.
+    pub fn peek(&mut self, queue: &str) -> Result<u64> {
+        let got =
+            call!(self, Basic, basic::Get { queue: short_string(queue)?, no_ack: false } => GetOk);
+        Ok(u64::from(got.message_count) + 1)
+    }
+
+    pub fn close(mut self) -> Result<()> {
+        let mut frame = Vec::new();
+        encode::connection_close(&mut frame);
+        self.socket.write_all(&frame)?;
+        reply!(self, Connection, connection::CloseOk);
+        Ok(())
+    }
+
+    fn handshake(&mut self, endpoint: &Endpoint) -> Result<()> {
+        self.socket.write_all(b"AMQP\0\0\x09\x01")?;
+        let start = reply!(self, Connection, connection::Start);
+        self.broker = describe_broker(&start.server_properties);
+
+        let user = &endpoint.uri.authority.userinfo;
+        let tune = call!(self, Connection, connection::StartOk {
+            client_properties: client_properties(),
+            mechanism: "PLAIN".into(),
+            response: format!("\0{}\0{}", user.username, user.password).into(),
+            locale: "en_US".into(),
+        } => Tune);
+        if tune.frame_max != 0 {
+            self.frame_bytes_max = tune.frame_max.clamp(FRAME_BYTES_MIN, FRAME_BYTES_MAX);
+        }
+        self.heartbeat_seconds = endpoint.heartbeat_seconds.unwrap_or(tune.heartbeat);
+        self.send(AMQPClass::Connection(connection::AMQPMethod::TuneOk(connection::TuneOk {
+            channel_max: tune.channel_max,
+            frame_max: self.frame_bytes_max,
+            heartbeat: self.heartbeat_seconds,
+        })))?;
+
+        let virtual_host = short_string(&endpoint.uri.vhost)?;
+        call!(self, Connection, connection::Open { virtual_host } => OpenOk);
+        call!(self, Channel, channel::Open {} => OpenOk);
+        Ok(())
+    }
+
+    fn send(&mut self, method: AMQPClass) -> Result<()> {
+        let mut frame = Vec::new();
+        encode::method(&mut frame, method);
+        Ok(self.socket.write_all(&frame)?)
+    }
+
+    fn receive(&mut self) -> Result<AMQPClass> {
+        use connection::AMQPMethod::{Blocked, Close, Unblocked};
+        loop {
+            let Event::Method(method) = self.next_event()? else {
+                bail!("the broker sent a message that nobody asked for");
+            };
+            match *method {
+                AMQPClass::Connection(Blocked(why)) => self.blocked = Some(why.reason.into()),
+                AMQPClass::Connection(Unblocked(_)) => self.blocked = None,
+                AMQPClass::Connection(Close(close)) => {
+                    bail!(Refusal::new(close.reply_code, &close.reply_text))
+                }
+                AMQPClass::Channel(channel::AMQPMethod::Close(close)) => {
+                    bail!(Refusal::new(close.reply_code, &close.reply_text))
+                }
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    fn next_event(&mut self) -> Result<Event> {
+        loop {
+            let mut input = self.unread.as_slice();
+            let event = self.decoder.next(&mut input)?;
+            self.unread.drain(..self.unread.len() - input.len());
+            if let Some(event) = event {
+                return Ok(event);
+            }
+            let mut chunk = [0; 4096];
+            let length = self.socket.read(&mut chunk).context("no reply from the broker")?;
+            ensure!(length > 0, "the broker dropped the connection");
+            self.unread.extend(&chunk[..length]);
+        }
+    }
+}
+
+fn client_properties() -> FieldTable {
+    let mut capabilities = FieldTable::default();
+    for name in [
+        "authentication_failure_close",
+        "basic.nack",
+        "connection.blocked",
+        "consumer_cancel_notify",
+        "publisher_confirms",
+    ] {
+        capabilities.insert(name.into(), AMQPValue::Boolean(true));
+    }
+    let mut properties = FieldTable::default();
+    properties.insert("product".into(), AMQPValue::LongString(env!("CARGO_PKG_NAME").into()));
+    properties.insert("version".into(), AMQPValue::LongString(env!("CARGO_PKG_VERSION").into()));
+    properties.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));
+    properties
+}
+
+fn describe_broker(properties: &FieldTable) -> String {
+    let text = |name: &str| Some(properties.inner().get(name)?.as_long_string()?.to_string());
+    ["product", "version"].into_iter().filter_map(text).collect::<Vec<_>>().join(" ")
+}
