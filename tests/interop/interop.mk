@@ -1,0 +1,80 @@
+# Real clients in four languages go through seven messaging patterns. Include from the root.
+#
+#   make interop                                     a debug build, on one shard and on four
+#   make interop INTEROP_BIN=target/release/leveret  that binary instead
+#   make interop INTEROP_URL=amqp://localhost/%2F    a broker that is already running
+#   make interop INTEROP_CLIENTS="pika go"           only some of the clients
+#   make lint-interop
+#
+# Needs Python 3.10, Node.js 20, Go 1.24, Java 17 and Maven, or later ones.
+
+INTEROP_CLIENTS ?= pika amqplib go java
+
+interop_src := tests/interop
+interop_out := $(or $(CARGO_TARGET_DIR),target)/interop
+interop_bin := $(or $(INTEROP_BIN),$(or $(CARGO_TARGET_DIR),target)/debug/leveret)
+interop_venv := $(interop_out)/venv
+interop_examples := $(filter-out examples/common.py,$(sort $(wildcard examples/*.py)))
+interop_runs := $(addprefix interop-,$(INTEROP_CLIENTS))
+interop_clients := $(MAKE) --file $(firstword $(MAKEFILE_LIST)) --no-print-directory $(interop_runs)
+
+# A broker that never answers must fail the run rather than hang it.
+interop_deadline := timeout 300
+
+# Each of these is touched once its client is installed.
+interop_pika := $(interop_venv)/.installed
+interop_amqplib := $(interop_src)/node/node_modules/.installed
+interop_jars := $(interop_out)/jars/.installed
+interop_java := $(interop_out)/classes/Patterns.class
+
+.PHONY: interop lint-interop interop-pika interop-amqplib interop-go interop-java
+
+interop:
+ifdef INTEROP_URL
+	+@AMQP_URL='$(INTEROP_URL)' $(interop_clients)
+else
+ifndef INTEROP_BIN
+	cargo build --bin leveret
+endif
+	+@$(interop_src)/with-broker $(interop_bin) 1 $(interop_clients)
+	+@$(interop_src)/with-broker $(interop_bin) 4 $(interop_clients)
+endif
+
+interop-pika: $(interop_pika)
+	@set -e; for example in $(interop_examples); do \
+	  echo "--- $$example"; $(interop_deadline) $(interop_venv)/bin/python -B $$example; \
+	done
+
+interop-amqplib: $(interop_amqplib)
+	cd $(interop_src)/node && $(interop_deadline) npm test --silent
+
+interop-go:
+	cd $(interop_src)/go && $(interop_deadline) go test -count=1 .
+
+interop-java: $(interop_java)
+	$(interop_deadline) java -cp '$(interop_out)/jars/*:$(<D)' Patterns
+
+# Java is linted as it is compiled.
+lint-interop: $(interop_pika) $(interop_amqplib) $(interop_java)
+	$(interop_venv)/bin/ruff format --no-cache --config $(interop_src)/python/ruff.toml --diff examples/*.py
+	$(interop_venv)/bin/ruff check --no-cache --config $(interop_src)/python/ruff.toml examples/*.py
+	$(interop_venv)/bin/mypy --strict --cache-dir $(interop_out)/mypy examples
+	cd $(interop_src)/node && npm run --silent lint
+	cd $(interop_src)/go && ! gofmt -d . | grep . && go vet .
+
+$(interop_pika): $(interop_src)/python/requirements.txt examples/requirements.txt
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(interop_amqplib): $(interop_src)/node/package-lock.json
+	cd $(<D) && npm ci --no-audit --no-fund
+	@touch $@
+
+$(interop_jars): $(interop_src)/java/pom.xml
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
+	@touch $@
+
+$(interop_java): $(interop_src)/java/Patterns.java $(interop_jars)
+	javac -Xlint:all -Werror -cp '$(interop_out)/jars/*' -d $(@D) $<
