@@ -89,7 +89,7 @@ fn full_consumer_is_passed_over_until_it_acks() {
 fn prefetch_applies_to_each_consumer_as_it_starts() {
     on_any_broker(|broker| {
         let mut client = broker.connect();
-        for (queue, limit) in [("one", 1), ("three", 3)] {
+        for (queue, limit) in [("three", 3), ("one", 1)] {
             broker.fill(queue, ["x"; 5]);
             client.call(prefetch(limit));
             client.call(consume(queue));
@@ -97,8 +97,7 @@ fn prefetch_applies_to_each_consumer_as_it_starts() {
 
         client.deliveries(4);
 
-        assert_eq!(client.ready("three"), 2);
-        assert!(client.ready("one") >= 2);
+        assert_eq!((client.ready("three"), client.ready("one")), (2, 4));
     });
 }
 

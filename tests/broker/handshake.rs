@@ -157,9 +157,8 @@ fn heartbeats_in_both_directions_keep_an_idle_connection_open() {
         let mut client = broker.log_in(Login { heartbeat_seconds: 1, ..Login::default() }).unwrap();
 
         // Seven beats outlast the silence for which a peer is dropped.
-        for beat in 1..=7 {
-            client.send_bytes(&wire::frame(wire::HEARTBEAT, 0, &[]));
-            client.wait(|inbox| (inbox.heartbeats >= beat).then_some(()));
+        for _ in 0..7 {
+            client.heartbeat();
         }
 
         assert!(client.has_exchange("amq.direct"));

@@ -1,5 +1,7 @@
 //! Memory stays bounded whatever clients do, and a shortage blocks only publishers.
 
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
 use crate::support::*;
 
 const BODY_SIZE: usize = 32 * KIB;
@@ -104,6 +106,18 @@ fn churn_leaves_nothing_behind() {
     });
 }
 
+/// The broker may take a moment to notice a shortage, and confirms publishes until it does.
+fn publish_until_blocked(publisher: &mut Client, queue: &str) {
+    publisher.select_confirms();
+    eventually("the publisher is blocked", || {
+        publisher.publish(to_queue(queue, "x").persistent());
+        publisher.wait(|inbox| {
+            let is_confirmed = inbox.confirms[&1].outstanding.is_empty();
+            (inbox.blocked || is_confirmed).then_some(inbox.blocked)
+        })
+    });
+}
+
 /// Restarts with a limit that can never be met, and checks who is made to wait.
 fn shortage_blocks_only_publishers(setting: &str) {
     on_leveret(|broker| {
@@ -113,16 +127,8 @@ fn shortage_blocks_only_publishers(setting: &str) {
         broker.settings.push(setting.into());
         broker.start_again();
 
-        // The broker may take a moment to notice, and confirms publishes until it does.
         let mut publisher = broker.connect();
-        publisher.select_confirms();
-        eventually("the publisher is blocked", || {
-            publisher.publish(to_queue("inbox", "x").persistent());
-            publisher.wait(|inbox| {
-                (inbox.blocked || inbox.confirms[&1].outstanding.is_empty())
-                    .then_some(inbox.blocked)
-            })
-        });
+        publish_until_blocked(&mut publisher, "inbox");
 
         let mut consumer = broker.connect();
         consumer.call(prefetch(1));
@@ -145,4 +151,37 @@ fn shortage_of_memory_blocks_only_publishers() {
 #[test]
 fn shortage_of_disk_blocks_only_publishers() {
     shortage_blocks_only_publishers("limits.disk_free=1000000GiB");
+}
+
+#[test]
+fn blocked_publisher_stays_connected_and_resumes_when_space_returns() {
+    only_leveret(|| {
+        let directory = env!("CARGO_TARGET_TMPDIR");
+        let disk = statvfs(directory).unwrap();
+        let free = disk.f_bavail * disk.f_frsize;
+        // Large, so that what other tests write and delete meanwhile does not tip the balance.
+        let ballast_size = (free / 4).min(4096 * MIB as u64);
+        let limit_mib = (free - ballast_size / 2) / MIB as u64;
+        let broker = Broker::start(4, &[&format!("limits.disk_free={limit_mib}MiB")]);
+        let login = Login { heartbeat_seconds: 1, ..Login::default() };
+        broker.fill("inbox", NOTHING);
+
+        let ballast = tempfile::tempfile_in(directory).unwrap();
+        fallocate(&ballast, FallocateFlags::empty(), 0, ballast_size).unwrap();
+        let mut publisher = broker.log_in(login).unwrap();
+        publish_until_blocked(&mut publisher, "inbox");
+
+        // The broker has stopped reading these heartbeats, and must not take that for silence.
+        for _ in 0..7 {
+            publisher.heartbeat();
+        }
+        drop(ballast);
+        eventually("the publisher is unblocked", || {
+            publisher.heartbeat();
+            !publisher.inbox.blocked
+        });
+
+        publisher.publish_confirmed([to_queue("inbox", "last").persistent()]);
+        assert_eq!(u64::from(publisher.ready("inbox")), publisher.confirms().published);
+    });
 }

@@ -24,6 +24,14 @@ impl Client {
         self.on(0).call(connection::Close { reply_code: 200, ..Default::default() });
     }
 
+    /// Sends a heartbeat and waits for the broker's next.
+    #[track_caller]
+    pub fn heartbeat(&mut self) {
+        self.send_bytes(&wire::frame(wire::HEARTBEAT, 0, &[]));
+        let heard = self.inbox.heartbeats;
+        self.wait(|inbox| (inbox.heartbeats > heard).then_some(()));
+    }
+
     /// Proves that the channel is open and that the broker has read all that was sent on it.
     #[track_caller]
     pub fn round_trip(&mut self) {
