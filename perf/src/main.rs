@@ -1,8 +1,13 @@
 //! Measures AMQP 0-9-1 brokers. `README.md` is the manual.
 
 mod amqp;
+mod broker;
+mod compare;
+mod contest;
 mod interrupt;
 mod load;
+mod perftest;
+mod process;
 mod run;
 mod units;
 
@@ -17,6 +22,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 enum Command {
     /// Put a load on any AMQP 0-9-1 broker
     Run(Box<run::Command>),
+    /// Measure Leveret and RabbitMQ on the standard workloads
+    Compare(compare::Command),
+    /// Measure Leveret and RabbitMQ with RabbitMQ's PerfTest
+    Perftest(perftest::Command),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +44,8 @@ fn dispatch() -> Result<()> {
     allow_many_connections()?;
     match command {
         Command::Run(command) => command.run(),
+        Command::Compare(command) => command.run(),
+        Command::Perftest(command) => command.run(),
     }
 }
 

@@ -1,0 +1,115 @@
+//! Starts a broker of our own on loopback, with an empty data directory, and watches its process.
+
+mod leveret;
+mod rabbitmq;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::amqp::Client;
+use crate::process::Process;
+pub use rabbitmq::install as install_rabbitmq;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Kind {
+    Leveret,
+    Rabbitmq,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Leveret => "Leveret",
+            Self::Rabbitmq => "RabbitMQ",
+        }
+    }
+}
+
+/// How to start one kind of broker.
+#[derive(Clone)]
+pub struct Launcher {
+    pub kind: Kind,
+    pub program: PathBuf,
+    /// Leveret gets a shard for each.
+    pub cpus: Vec<usize>,
+    /// Leveret's `--set` arguments.
+    pub settings: Vec<String>,
+    /// Holds the data directory while the broker lives, and its log afterwards.
+    pub directory: PathBuf,
+}
+
+/// Dropping it kills the broker and deletes its data.
+pub struct Broker<'a> {
+    launcher: &'a Launcher,
+    server: Server,
+    data: DataDirectory,
+}
+
+impl Launcher {
+    /// Returns once the broker can serve.
+    pub fn start(&self) -> Result<Broker<'_>> {
+        let data = DataDirectory::create(&self.directory)?;
+        Ok(Broker { launcher: self, server: self.spawn(&data.0)?, data })
+    }
+
+    fn spawn(&self, data: &Path) -> Result<Server> {
+        let name = self.kind.name();
+        let log_path = self.directory.join(name.to_lowercase()).with_extension("log");
+        let log = fs::File::create(&log_path)?;
+        match self.kind {
+            Kind::Leveret => leveret::spawn(self, data, log),
+            Kind::Rabbitmq => rabbitmq::spawn(self, data, log),
+        }
+        .with_context(|| format!("{name} did not start (see {})", log_path.display()))
+    }
+}
+
+impl Broker<'_> {
+    pub fn address(&self) -> SocketAddr {
+        self.server.address
+    }
+
+    pub fn connect(&self) -> Result<Client> {
+        Client::connect(&self.address().into())
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.server.process
+    }
+
+    /// Sends SIGKILL, and starts the broker again on the data that it left.
+    pub fn crash_and_restart(self) -> Result<Self> {
+        let Self { launcher, server, data } = self;
+        drop(server);
+        Ok(Self { launcher, server: launcher.spawn(&data.0)?, data })
+    }
+}
+
+struct Server {
+    address: SocketAddr,
+    process: Process,
+    /// Erlang's port mapper, which lives as long as RabbitMQ does.
+    _port_mapper: Option<Process>,
+}
+
+struct DataDirectory(PathBuf);
+
+impl DataDirectory {
+    fn create(parent: &Path) -> Result<Self> {
+        let path = parent.join(format!("data-{}", std::process::id()));
+        fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for DataDirectory {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.0) {
+            eprintln!("cannot delete {}: {error}", self.0.display());
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Installs RabbitMQ, and starts a node that shares nothing with any other on the machine.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Launcher, Server};
+use crate::process::{Process, pause};
+
+const VERSION: &str = "4.2.5";
+/// Recovering a large backlog takes many minutes.
+const START_TIMEOUT: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Returns the path of `rabbitmq-server`, after fetching it from conda-forge if need be.
+pub fn install(directory: &Path) -> Result<PathBuf> {
+    let prefix = directory.join(format!("rabbitmq-{VERSION}"));
+    let installed = prefix.join(".installed");
+    if !installed.exists() {
+        eprintln!("installing RabbitMQ {VERSION} into {}", prefix.display());
+        let status = Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .arg(format!("rabbitmq-server={VERSION}"))
+            .stdout(io::stderr())
+            .status()
+            .context("cannot run micromamba; install it, or name a RabbitMQ with --rabbitmq")?;
+        ensure!(status.success(), "micromamba could not install RabbitMQ {VERSION}");
+        File::create(installed)?;
+    }
+    Ok(prefix.join("bin/rabbitmq-server"))
+}
+
+pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
+    let [amqp, distribution, mapper] = free_addresses()?;
+    let path = path_with(launcher.program.parent())?;
+
+    // Erlang would otherwise start a port mapper as a daemon, and that would outlive us.
+    let mut command = Command::new("epmd");
+    command.env("PATH", &path).args(["-address", "127.0.0.1", "-port", &mapper.port().to_string()]);
+    let mut port_mapper = Process::spawn(command.stderr(log.try_clone()?), &launcher.cpus)?;
+    await_listener(&mut port_mapper, mapper)?;
+
+    let config = format!("listeners.tcp.1 = {amqp}\ndistribution.listener.interface = 127.0.0.1\n");
+    fs::write(data.join("rabbitmq.conf"), config)?;
+    fs::write(data.join("enabled_plugins"), "[].\n")?;
+    let mut command = Command::new(&launcher.program);
+    command
+        .env("PATH", path)
+        .env("HOME", data)
+        .env("LANG", "C.UTF-8")
+        .env("ERL_EPMD_ADDRESS", "127.0.0.1")
+        .env("ERL_EPMD_PORT", mapper.port().to_string())
+        .env("RABBITMQ_DIST_PORT", distribution.port().to_string())
+        .env("RABBITMQ_NODENAME", "perf@localhost")
+        .env("RABBITMQ_LOGS", "-")
+        // The start script then becomes the Erlang VM instead of running it as a child.
+        .env("RUNNING_UNDER_SYSTEMD", "true");
+    for (variable, name) in [
+        ("RABBITMQ_CONFIG_FILE", "rabbitmq.conf"),
+        ("RABBITMQ_ADVANCED_CONFIG_FILE", "advanced.config"),
+        ("RABBITMQ_CONF_ENV_FILE", "rabbitmq-env.conf"),
+        ("RABBITMQ_ENABLED_PLUGINS_FILE", "enabled_plugins"),
+        ("RABBITMQ_MNESIA_BASE", "store"),
+        ("RABBITMQ_LOG_BASE", "log"),
+        ("RABBITMQ_PID_FILE", "pid"),
+    ] {
+        command.env(variable, data.join(name));
+    }
+    let mut process = Process::spawn(command.stdout(log.try_clone()?).stderr(log), &launcher.cpus)?;
+    await_listener(&mut process, amqp)?;
+
+    ensure!(
+        fs::read_to_string(data.join("pid"))?.trim() == process.id().to_string(),
+        "{} is a wrapper; name the sbin/rabbitmq-server that it runs",
+        launcher.program.display()
+    );
+    Ok(Server { address: amqp, process, _port_mapper: Some(port_mapper) })
+}
+
+fn await_listener(process: &mut Process, address: SocketAddr) -> Result<()> {
+    let started = Instant::now();
+    while TcpStream::connect(address).is_err() {
+        ensure!(process.is_running()?, "it exited");
+        ensure!(started.elapsed() < START_TIMEOUT, "it never listened on {address}");
+        pause(POLL_INTERVAL)?;
+    }
+    Ok(())
+}
+
+/// All are bound at once, so that they differ.
+fn free_addresses() -> Result<[SocketAddr; 3]> {
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let (first, second, third) = (bind()?, bind()?, bind()?);
+    Ok([first.local_addr()?, second.local_addr()?, third.local_addr()?])
+}
+
+/// A self-contained installation keeps `erl` and `epmd` beside `rabbitmq-server`.
+fn path_with(directory: Option<&Path>) -> Result<OsString> {
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let directories = directory.map(PathBuf::from).into_iter().chain(env::split_paths(&inherited));
+    Ok(env::join_paths(directories)?)
+}

@@ -1,0 +1,44 @@
+//! `leveret-perf compare`: the native generator against Leveret and RabbitMQ.
+
+mod footprint;
+mod traffic;
+mod workloads;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::contest::Contest;
+use crate::units::{parse_count, parse_seconds};
+
+#[derive(Args)]
+pub struct Command {
+    #[command(flatten)]
+    contest: Contest,
+    #[command(flatten)]
+    scale: Scale,
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        self.contest.run(&workloads::all(self.scale))
+    }
+}
+
+/// How long and how large the workloads are.
+#[derive(Args, Clone, Copy)]
+struct Scale {
+    /// How long a load is measured, and how long a broker rests before its memory is read
+    #[arg(long, default_value = "5", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// How long a load runs before it is measured
+    #[arg(long, default_value = "1", value_parser = parse_seconds, value_name = "SECONDS")]
+    warmup: Duration,
+    /// Messages in the backlog, such as 500k or 100M
+    #[arg(long, default_value = "2M", value_parser = parse_count, value_name = "N")]
+    backlog: u64,
+    /// Queues to declare, and connections to hold open
+    #[arg(long, default_value = "5k", value_parser = parse_count, value_name = "N")]
+    idle: u64,
+}

@@ -1,0 +1,130 @@
+//! Measures rate, latency and the broker's CPU while the generator runs.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Scale;
+use crate::amqp::Client;
+use crate::broker::{Broker, Launcher};
+use crate::contest::{Bench, Sample};
+use crate::load::{self, Options, Progress, Report};
+use crate::process::on_cpus;
+
+/// A core that is busy for this share of the time counts as full.
+const SATURATED: f64 = 0.95;
+/// An overloaded broker can go quiet for a long time and still deliver everything.
+const PATIENCE: Duration = Duration::from_secs(60);
+const SHARDS: usize = 2;
+
+/// The shards that the connections are on. The queue is on shard 0.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub consumer_shard: usize,
+    pub producer_shard: usize,
+}
+
+/// Deliveries a second.
+pub fn rate(bench: &Bench, scale: Scale, flags: &str) -> Result<Sample> {
+    let broker = bench.launcher.start()?;
+    Ok(Run::pinned(bench, &broker, &timed(scale, flags)?)?.rate())
+}
+
+/// From when a message was due to be published until it is delivered.
+pub fn p99_latency(bench: &Bench, scale: Scale, flags: &str) -> Result<Sample> {
+    let broker = bench.launcher.start()?;
+    let run = Run::pinned(bench, &broker, &timed(scale, flags)?)?;
+    let latency = run.report.delivery_latency.context("no message was timed")?;
+    // A paced generator polls between sends, so its core is full by design.
+    Ok(Sample { value: latency.p99_ns as f64 / 1e9, generator_bound: false, ..run.rate() })
+}
+
+/// Broker CPU per message with `placement`, as a multiple of that with everything on one shard.
+pub fn crossing_cost(
+    bench: &Bench,
+    scale: Scale,
+    flags: &str,
+    placement: Placement,
+) -> Result<Sample> {
+    let launcher = Launcher { cpus: bench.cpus[..SHARDS].to_vec(), ..bench.launcher.clone() };
+    let options = timed(scale, flags)?;
+    let cpu_per_message = |placement: Placement| -> Result<f64> {
+        let broker = launcher.start()?;
+        let mut shards = [placement.consumer_shard, placement.producer_shard].into_iter();
+        // Connections are dealt to the shards in turn, so spare ones make up the count.
+        let (mut dealt, mut spares) = (0, Vec::new());
+        let dial = || {
+            let wanted = shards.next().context("one consumer and one producer can be placed")?;
+            loop {
+                let (client, shard) = (broker.connect()?, dealt % SHARDS);
+                dealt += 1;
+                if shard == wanted {
+                    return Ok(client);
+                }
+                spares.push(client);
+            }
+        };
+        Ok(Run::observe(&broker, &options, dial)?.cpu_per_message())
+    };
+    let local = cpu_per_message(Placement { consumer_shard: 0, producer_shard: 0 })?;
+    let crossing = cpu_per_message(placement)?;
+    ensure!(local > 0.0, "the run was too short to measure CPU time");
+    Ok(Sample { broker_cpu_seconds_per_message: Some(crossing), ..Sample::of(crossing / local) })
+}
+
+pub fn options(flags: &str) -> Result<Options> {
+    Ok(Options { patience: PATIENCE, ..Options::from_flags(flags)? })
+}
+
+fn timed(scale: Scale, flags: &str) -> Result<Options> {
+    Ok(Options { time: Some(scale.seconds), warmup: Some(scale.warmup), ..options(flags)? })
+}
+
+/// A finished run in which every message was accounted for.
+pub struct Run {
+    report: Report,
+    /// Deliveries, or confirms if nobody consumed.
+    per_second: f64,
+    /// The share of a core that the broker used during the window.
+    broker_cpu: f64,
+}
+
+impl Run {
+    pub fn pinned(bench: &Bench, broker: &Broker, options: &Options) -> Result<Self> {
+        on_cpus(&[bench.generator_cpu], || Self::observe(broker, options, || broker.connect()))?
+    }
+
+    pub fn rate(&self) -> Sample {
+        let generator_cpu = self.report.window.generator_cpu;
+        Sample {
+            value: self.per_second,
+            broker_cpu_seconds_per_message: Some(self.cpu_per_message()),
+            generator_bound: generator_cpu >= SATURATED && self.broker_cpu < SATURATED,
+        }
+    }
+
+    fn observe(
+        broker: &Broker,
+        options: &Options,
+        dial: impl FnMut() -> Result<Client>,
+    ) -> Result<Self> {
+        let (mut cpu_at_open, mut cpu_at_close) = (Ok(0.0), Ok(0.0));
+        let report = load::run(options, dial, |progress| match progress {
+            Progress::WindowOpened => cpu_at_open = broker.process().cpu_seconds(),
+            Progress::WindowClosed => cpu_at_close = broker.process().cpu_seconds(),
+            Progress::Second(_) => {}
+        })?;
+        report.check()?;
+        ensure!(report.totals.nacked == 0, "{} publishes were nacked", report.totals.nacked);
+
+        let rates = report.window.per_second;
+        let per_second = if options.consumers > 0 { rates.received } else { rates.confirmed };
+        ensure!(per_second > 0.0, "no message got through while the load was measured");
+        let broker_cpu = (cpu_at_close? - cpu_at_open?) / report.window.seconds;
+        Ok(Self { report, per_second, broker_cpu })
+    }
+
+    fn cpu_per_message(&self) -> f64 {
+        self.broker_cpu / self.per_second
+    }
+}

@@ -1,0 +1,122 @@
+//! The workloads, and what Leveret aims for in each.
+
+use anyhow::Result;
+
+use super::traffic::{self, Placement};
+use super::{Scale, footprint};
+use crate::contest::Target::{AtMost, Fraction, Multiple};
+use crate::contest::Unit::{Bytes, PerSecond, Seconds, Times};
+use crate::contest::{Bench, Metric, Runs, Sample, Target, Unit, Workload};
+
+const SAFE: &str = "-f persistent -q 1000 -A 100";
+const HUNDRED_QUEUES: &str = "-qp perf-%d -qpf 1 -qpt 100";
+
+pub fn all(scale: Scale) -> Vec<Workload<'static>> {
+    [rates(scale), latencies(scale), footprints(scale), crossings(scale)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+#[rustfmt::skip]
+fn rates(scale: Scale) -> Vec<Workload<'static>> {
+    let rate = |name, title, times, flags: &str| {
+        let flags = flags.to_owned();
+        repeated(name, metric(title, PerSecond, Multiple(times)), move |bench| {
+            traffic::rate(bench, scale, &flags)
+        })
+    };
+    vec![
+        rate("auto-16", "16 B, auto-ack", 60.0, "-u perf -s 16 -a"),
+        rate("auto-1k", "1 KiB, auto-ack", 32.0, "-u perf -s 1024 -a"),
+        rate("auto-64k", "64 KiB, auto-ack", 3.0, "-u perf -s 65536 -a"),
+        rate("ack-each", "256 B, an ack for each, prefetch 300", 75.0, "-u perf -s 256 -q 300"),
+        rate("safe", "1 KiB, safe", 25.0, &format!("-u perf -s 1024 -c 1000 {SAFE}")),
+        rate("safe-many", "1 KiB, safe, 100 queues, 10 + 10 connections", 75.0,
+            &format!("{HUNDRED_QUEUES} -x 10 -y 10 -s 1024 -c 200 {SAFE}")),
+        rate("confirm-each", "256 B, persistent, one confirm at a time", 3.5,
+            "-u perf -s 256 -f persistent -c 1"),
+        rate("quorum", "1 KiB, safe, quorum queue", 25.0,
+            &format!("-u perf -qq -s 1024 -c 1000 {SAFE}")),
+        rate("stream", "256 B, safe, stream", 40.0, &format!("-u perf -sq -s 256 -c 1000 {SAFE}")),
+        rate("fanout", "256 B, fanout to 10 queues", 100.0, "-t fanout -y 10 -s 256 -a"),
+        rate("topic", "256 B, topic exchange, 10,000 bindings", 60.0,
+            "-u perf -t topic --bindings 10000 -s 256 -a"),
+        rate("many", "256 B, 100 queues, 100 + 100 connections", 25.0,
+            &format!("{HUNDRED_QUEUES} -x 100 -y 100 -s 256 -a")),
+    ]
+}
+
+#[rustfmt::skip]
+fn latencies(scale: Scale) -> Vec<Workload<'static>> {
+    let p99 = |name, title, divisor, flags| {
+        repeated(name, metric(title, Seconds, Fraction(divisor)), move |bench| {
+            traffic::p99_latency(bench, scale, flags)
+        })
+    };
+    vec![
+        p99("latency", "p99 latency, 256 B at 10,000/s", 6.0, "-u perf -s 256 -a -r 10000"),
+        p99("latency-safe", "p99 latency, 256 B persistent and confirmed at 2,000/s", 15.0,
+            "-u perf -s 256 -f persistent -c 1000 -q 1000 -r 2000"),
+    ]
+}
+
+fn footprints(scale: Scale) -> Vec<Workload<'static>> {
+    let once =
+        |name, measure: fn(&Bench, Scale, &mut Vec<Sample>) -> Result<()>, metrics| Workload {
+            name,
+            metrics,
+            runs: Runs::Once,
+            measure: Box::new(move |bench, samples| measure(bench, scale, samples)),
+        };
+    let backlog = vec![
+        metric("Fill a backlog of 64 B messages", PerSecond, Multiple(30.0)),
+        metric("Anonymous memory at rest with it", Bytes, AtMost(24e6)),
+        metric("From kill -9 to serving it", Seconds, AtMost(0.25)),
+        metric("Drain it", PerSecond, Multiple(55.0)),
+    ];
+    let start = vec![metric("Start on an empty directory", Seconds, AtMost(0.05))];
+    let queues = vec![
+        metric("Durable queue declares, one at a time", PerSecond, Multiple(4.0)),
+        metric("Memory per idle queue", Bytes, AtMost(3e3)),
+    ];
+    let connections = vec![metric("Memory per idle connection with a channel", Bytes, AtMost(8e3))];
+    vec![
+        once("backlog", footprint::backlog, backlog),
+        once("start", |bench, _, samples| footprint::start(bench, samples), start),
+        once("queues", footprint::queues, queues),
+        once("connections", footprint::connections, connections),
+    ]
+}
+
+fn crossings(scale: Scale) -> Vec<Workload<'static>> {
+    let crossing = |name, title, placement| Workload {
+        runs: Runs::EachRoundOnLeveretAlone,
+        ..repeated(name, metric(title, Times, AtMost(1.5)), move |bench| {
+            traffic::crossing_cost(bench, scale, "-u perf -s 256 -a", placement)
+        })
+    };
+    let publisher_away = Placement { consumer_shard: 0, producer_shard: 1 };
+    let both_away = Placement { consumer_shard: 1, producer_shard: 1 };
+    vec![
+        crossing("cross-shard", "CPU to cross shards, into the queue", publisher_away),
+        crossing("cross-shard-twice", "CPU to cross shards, into the queue and out", both_away),
+    ]
+}
+
+fn metric(title: &'static str, unit: Unit, target: Target) -> Metric {
+    Metric { title, unit, target }
+}
+
+fn repeated(
+    name: &'static str,
+    metric: Metric,
+    measure: impl Fn(&Bench) -> Result<Sample> + 'static,
+) -> Workload<'static> {
+    Workload {
+        name,
+        metrics: vec![metric],
+        runs: Runs::EachRound,
+        measure: Box::new(move |bench, samples| measure(bench).map(|sample| samples.push(sample))),
+    }
+}

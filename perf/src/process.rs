@@ -1,0 +1,146 @@
+//! Child processes that are pinned to CPUs, measured through `/proc` and never left running.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::param::clock_ticks_per_second;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::interrupt;
+
+/// The longest that a wait goes without looking for an interrupt.
+const WAKE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Dropping it sends SIGKILL and waits for the exit.
+pub struct Process {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, cpus: &[usize]) -> Result<Self> {
+        // A child inherits the mask, and sizes its thread pools by it as it starts.
+        let spawned = on_cpus(cpus, || command.stdin(Stdio::null()).spawn())?;
+        let mut child =
+            spawned.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+
+        let (sender, lines) = mpsc::channel();
+        if let Some(stdout) = child.stdout.take() {
+            let mut output = BufReader::new(stdout).lines().map_while(Result::ok);
+            thread::spawn(move || output.try_for_each(|line| sender.send(line)));
+        }
+        Ok(Self { child, lines })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn is_running(&mut self) -> Result<bool> {
+        Ok(self.child.try_wait()?.is_none())
+    }
+
+    /// The next line of a piped stdout, or `None` at its end.
+    pub fn next_line(&mut self, timeout: Duration) -> Result<Option<String>> {
+        let started = Instant::now();
+        while started.elapsed() < timeout {
+            interrupt::check()?;
+            match self.lines.recv_timeout(WAKE_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                line => return Ok(line.ok()),
+            }
+        }
+        bail!("it printed nothing for {} s", timeout.as_secs())
+    }
+
+    pub fn await_success(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "it ended with {status}");
+        Ok(())
+    }
+
+    /// User and system time so far, over all threads.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let ticks = parse_cpu_ticks(&self.read_proc("stat")?).context("no CPU time in /proc")?;
+        Ok(ticks as f64 / clock_ticks_per_second() as f64)
+    }
+
+    /// Resident memory that no file backs, which the kernel therefore cannot take away.
+    pub fn anonymous_bytes(&self) -> Result<f64> {
+        let bytes = parse_anonymous_bytes(&self.read_proc("status")?);
+        Ok(bytes.context("the process has exited")? as f64)
+    }
+
+    fn read_proc(&self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id()))?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only for a process that is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
+}
+
+/// Runs `work` with this thread confined to `cpus`.
+pub fn on_cpus<T>(cpus: &[usize], work: impl FnOnce() -> T) -> Result<T> {
+    let before = sched_getaffinity(None)?;
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).with_context(|| format!("cannot run on CPUs {cpus:?}"))?;
+    let outcome = work();
+    sched_setaffinity(None, &before)?;
+    Ok(outcome)
+}
+
+/// Sleeps, unless interrupted.
+pub fn pause(span: Duration) -> Result<()> {
+    let started = Instant::now();
+    while let Some(left) = span.checked_sub(started.elapsed()) {
+        interrupt::check()?;
+        thread::sleep(left.min(WAKE_INTERVAL));
+    }
+    Ok(())
+}
+
+fn parse_cpu_ticks(stat: &str) -> Option<u64> {
+    // The second field is a name in parentheses, which may itself hold spaces and parentheses.
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).map(str::parse::<u64>);
+    let (user, system) = (fields.next()?.ok()?, fields.next()?.ok()?);
+    Some(user + system)
+}
+
+fn parse_anonymous_bytes(status: &str) -> Option<u64> {
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    Some(field.strip_suffix("kB")?.trim().parse::<u64>().ok()? * 1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_time_is_found_whatever_the_process_is_called() {
+        let stat = "42 (a (b) c) S 1 42 42 0 -1 4194560 900 0 3 0 250 75 11 12 20 0 4 0 1000";
+
+        assert_eq!(parse_cpu_ticks(stat), Some(325));
+    }
+
+    #[test]
+    fn only_anonymous_memory_counts() {
+        let status = "VmRSS:\t   9000 kB\nRssAnon:\t   2000 kB\nRssFile:\t   7000 kB\n";
+
+        assert_eq!(parse_anonymous_bytes(status), Some(2_048_000));
+    }
+}
