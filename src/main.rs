@@ -1,1 +1,7 @@
-fn main() {}
+/// Shards free what other shards allocated, which glibc's allocator makes slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    leveret::cli::main()
+}

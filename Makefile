@@ -1,0 +1,13 @@
+# ARGS goes to the program that a target runs: make run ARGS="--shards 2"
+
+.PHONY: run test bench
+run:
+	cargo run --release -- serve $(ARGS)
+
+test:
+	cargo test --workspace
+
+bench:
+	cargo bench --bench '*' -- $(ARGS)
+
+include perf/perf.mk tests/interop/interop.mk

@@ -1,0 +1,166 @@
+//! Deliveries that wait for an ack, and what becomes of them.
+
+use roaring::RoaringTreemap;
+
+use super::{Channel, Mode};
+use crate::amqp091::Context;
+use crate::amqp091::frame::SettleMethod;
+use crate::amqp091::link::Link;
+use crate::amqp091::watch::ACK_CHECKS;
+use crate::base::{IndexSet, Numbered, QueueRef, Refusal};
+use crate::mail::{ConsumerId, Delivery, MessageId, Settlement, Verdict};
+
+#[derive(Debug, Default)]
+pub struct Unacked {
+    last_tag: u64,
+    held: Numbered<Held>,
+    /// Tags that timed out. A late ack for one is ignored.
+    abandoned: RoaringTreemap,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Held {
+    queue: QueueRef,
+    pub consumer: Option<ConsumerId>,
+    id: MessageId,
+    body_bytes: u32,
+    /// The connection's ack clock when it was sent.
+    since: u32,
+}
+
+impl Unacked {
+    /// Gives a delivery its tag.
+    #[inline]
+    pub fn issue(&mut self, delivery: &Delivery, link: &mut Link) -> u64 {
+        self.last_tag += 1;
+        if delivery.needs_ack {
+            let Delivery { queue, consumer, id, body_bytes, .. } = *delivery;
+            self.held.push(
+                self.last_tag,
+                Held { queue, consumer, id, body_bytes, since: link.ack_clock },
+            );
+            link.has_unacked = true;
+        }
+        self.last_tag
+    }
+
+    pub fn of_consumers(&self) -> u32 {
+        self.held.range(0).filter(|(_, held)| held.consumer.is_some()).count() as u32
+    }
+
+    /// Takes back what a transaction had settled.
+    pub fn restore(&mut self, taken: impl Iterator<Item = (u64, Held)>) {
+        let mut all: Vec<_> = taken.collect();
+        if !all.is_empty() {
+            all.extend(std::iter::from_fn(|| self.held.pop_first()));
+            all.sort_by_key(|(tag, _)| *tag);
+            all.into_iter().for_each(|(tag, held)| self.held.push(tag, held));
+        }
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        mut each: impl FnMut(u64, Held),
+    ) -> Result<(), Refusal> {
+        if !multiple {
+            match self.held.remove(tag) {
+                Some(held) => each(tag, held),
+                None if self.abandoned.remove(tag) => {}
+                None => return Err(Refusal::UnknownTag(tag)),
+            }
+            return Ok(());
+        }
+        if tag != 0 && self.held.get(tag).is_none() && !self.abandoned.contains(tag) {
+            return Err(Refusal::UnknownTag(tag));
+        }
+        let last = if tag == 0 { self.last_tag } else { tag };
+        while self.held.first().is_some_and(|(first, _)| first <= last) {
+            let (tag, held) = self.held.pop_first().expect("there is a first");
+            each(tag, held);
+        }
+        if !self.abandoned.is_empty() {
+            self.abandoned.remove_range(..=last);
+        }
+        Ok(())
+    }
+}
+
+impl Held {
+    #[inline]
+    pub fn settlement(&self, verdict: Verdict) -> Settlement {
+        let Self { queue, consumer, id, body_bytes, .. } = *self;
+        Settlement { queue, consumer, first: id, count: 1, body_bytes: body_bytes.into(), verdict }
+    }
+}
+
+impl Channel {
+    #[inline]
+    pub(super) fn settle(&mut self, method: SettleMethod, cx: &mut Context) -> Result<(), Refusal> {
+        let SettleMethod { tag, multiple, verdict } = method;
+        if let Mode::Transacting(transaction) = &mut self.mode {
+            return self
+                .unacked
+                .take(tag, multiple, |tag, held| transaction.settle(tag, held, verdict));
+        }
+        let mut freed = 0;
+        self.unacked.take(tag, multiple, |_, held| {
+            freed += u32::from(held.consumer.is_some());
+            cx.post.settle(held.settlement(verdict));
+        })?;
+        self.consumers.free_prefetch(freed, &mut cx.post);
+        Ok(())
+    }
+
+    /// For a channel that is closing.
+    pub fn requeue_all(&mut self, cx: &mut Context) {
+        self.roll_back();
+        self.recover(cx);
+    }
+
+    pub(super) fn recover(&mut self, cx: &mut Context) {
+        self.requeue(|_| true, |_, _| {}, cx);
+    }
+
+    /// Cancels each consumer that has kept a delivery too long, and requeues all that it holds.
+    pub fn check_acks(&mut self, link: &mut Link, cx: &mut Context) {
+        let clock = link.ack_clock;
+        let is_overdue = |held: &Held| clock - held.since > ACK_CHECKS;
+        let overdue = self.unacked.held.range(0).take_while(|(_, held)| is_overdue(held));
+        let late: IndexSet<_> = overdue.map(|(_, held)| held.consumer).collect();
+        if !late.is_empty() {
+            tracing::warn!(
+                channel = self.id.number,
+                "requeueing deliveries that were not acked in time"
+            );
+            late.iter().flatten().for_each(|consumer| self.dismiss(*consumer, link, cx));
+            let is_late = |held: &Held| held.consumer.is_some() && late.contains(&held.consumer);
+            let abandon = |unacked: &mut Unacked, tag| _ = unacked.abandoned.insert(tag);
+            self.requeue(|held| is_late(held) || is_overdue(held), abandon, cx);
+        }
+        self.unacked.held.shrink();
+        link.has_unacked |= !self.unacked.held.is_empty();
+    }
+
+    fn requeue(
+        &mut self,
+        is_chosen: impl Fn(&Held) -> bool,
+        then: impl Fn(&mut Unacked, u64),
+        cx: &mut Context,
+    ) {
+        let mut freed = 0;
+        let mut all = std::mem::take(&mut self.unacked.held);
+        while let Some((tag, held)) = all.pop_first() {
+            if is_chosen(&held) {
+                freed += u32::from(held.consumer.is_some());
+                cx.post.settle(held.settlement(Verdict::Requeue));
+                then(&mut self.unacked, tag);
+            } else {
+                self.unacked.held.push(tag, held);
+            }
+        }
+        self.consumers.free_prefetch(freed, &mut cx.post);
+    }
+}

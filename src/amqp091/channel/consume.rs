@@ -1,0 +1,290 @@
+//! Consumers, prefetch and `basic.get`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use amq_protocol::protocol::basic::{self, AMQPMethod};
+use amq_protocol::protocol::channel;
+use amq_protocol::types::ShortString;
+
+use super::{Channel, Mode, NOT_FOR_BROKERS, Then};
+use crate::amqp091::Context;
+use crate::amqp091::link::Link;
+use crate::amqp091::method::{self, Method};
+use crate::base::{ChannelId, HashMap, IndexMap, Name, QueueRef, Refusal};
+use crate::mail::{Ask, ConsumerId, Delivery, Post, SharedPrefetch, Subscription, Terms};
+use crate::topology::{Command, QueueSpec, REPLY_TO};
+
+#[derive(Debug, Default)]
+pub struct Consumers {
+    by_id: IndexMap<ConsumerId, Consumer>,
+    by_tag: HashMap<ShortString, ConsumerId>,
+    /// What a new consumer gets.
+    terms: Terms,
+    /// The consumer of direct replies, and its address.
+    replies: Option<(ConsumerId, Name)>,
+    /// Who hears first of free prefetch. It moves on, so that no queue can starve the others.
+    first_to_hear: usize,
+}
+
+#[derive(Debug)]
+struct Consumer {
+    tag: ShortString,
+    /// The tag behind its length, as each delivery carries it.
+    encoded_tag: Box<[u8]>,
+    queue: QueueRef,
+    prefetch: u16,
+}
+
+impl Consumers {
+    pub fn reply_address(&self) -> Option<&Name> {
+        self.replies.as_ref().map(|(_, address)| address)
+    }
+
+    #[inline]
+    pub fn free_prefetch(&mut self, count: u32, post: &mut Post) {
+        if self.terms.shared.as_ref().is_some_and(|shared| count > 0 && shared.give_back(count)) {
+            self.send_terms(None, post);
+        }
+    }
+
+    /// Returns how many answers `from` will get.
+    fn send_terms(&mut self, from: Option<ChannelId>, post: &mut Post) -> usize {
+        let len = self.by_id.len();
+        self.first_to_hear = (self.first_to_hear + 1) % len.max(1);
+        for (id, consumer) in self.by_id.iter().cycle().skip(self.first_to_hear).take(len) {
+            let terms = Terms { prefetch: consumer.prefetch, ..self.terms.clone() };
+            post.ask(from, consumer.queue, Ask::Tune(*id, terms));
+        }
+        len
+    }
+
+    fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
+        let consumer = self.by_id.swap_remove(&id)?;
+        self.by_tag.remove(&consumer.tag);
+        self.replies.take_if(|(replies, _)| *replies == id);
+        Some(consumer)
+    }
+}
+
+impl Channel {
+    pub(super) fn basic(
+        &mut self,
+        method: AMQPMethod,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        match method {
+            AMQPMethod::Qos(qos) => {
+                self.set_prefetch(qos.prefetch_count, qos.global, cx);
+                self.say(AMQPMethod::QosOk(basic::QosOk {}), link);
+            }
+            AMQPMethod::Consume(consume) if consume.queue.as_str() == REPLY_TO => {
+                if !consume.no_ack {
+                    return Err(Refusal::Precondition("reply consumer cannot acknowledge"));
+                } else if self.consumers.replies.is_some() {
+                    return Err(Refusal::Precondition("reply consumer already set"));
+                }
+                link.has_exclusive_queues = true;
+                cx.post.command(Some(self.id), Command::DeclareReplyQueue(link.id));
+                self.wait(1, consume.nowait, Then::ConsumeReplies(consume));
+            }
+            AMQPMethod::Consume(consume) => {
+                let spec = self.find_queue(&consume.queue, cx)?;
+                self.consume(consume, &spec, link, cx)?;
+            }
+            AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
+                let Some(&consumer) = self.consumers.by_tag.get(&consumer_tag) else {
+                    return Ok(self.reply_after(0, nowait, cancel_ok(consumer_tag), link));
+                };
+                let queue = self.consumers.by_id[&consumer].queue;
+                cx.post.ask(Some(self.id), queue, Ask::Cancel { consumer, keep_queue: false });
+                self.wait(1, nowait, Then::Cancel(consumer));
+            }
+            AMQPMethod::Get(get) => {
+                let spec = self.find_queue(&get.queue, cx)?;
+                self.note_source(spec.reference(), link);
+                cx.post.ask(Some(self.id), spec.reference(), Ask::Get { no_ack: get.no_ack });
+                self.wait(1, false, Then::Get(spec.name.clone()));
+            }
+            AMQPMethod::Recover(basic::Recover { requeue: true }) => {
+                self.recover(cx);
+                self.say(AMQPMethod::RecoverOk(basic::RecoverOk {}), link);
+            }
+            AMQPMethod::RecoverAsync(basic::RecoverAsync { requeue: true }) => self.recover(cx),
+            AMQPMethod::Recover(_) | AMQPMethod::RecoverAsync(_) => {
+                return Err(Refusal::NotImplemented("requeue=false"));
+            }
+            // Some clients answer the broker's cancel, though it asks for no answer.
+            AMQPMethod::CancelOk(_) => {}
+            _ => return Err(NOT_FOR_BROKERS),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn deliver(&mut self, delivery: &Delivery, link: &mut Link, cx: &mut Context) {
+        let consumers = &mut self.consumers;
+        let Some(consumer) = delivery.consumer.and_then(|id| consumers.by_id.get(&id)) else {
+            delivery.bounce().into_iter().for_each(|settlement| cx.post.settle(settlement));
+            return consumers.free_prefetch(delivery.counted.into(), &mut cx.post);
+        };
+        if let Some(shared) = &consumers.terms.shared
+            && delivery.needs_ack
+            && !delivery.counted
+        {
+            shared.held.fetch_add(1, Relaxed);
+        }
+        let (tag, number) = (self.unacked.issue(delivery, link), self.id.number);
+        link.output.deliver(
+            number,
+            &consumer.encoded_tag,
+            tag,
+            delivery.redelivered,
+            &delivery.message,
+        );
+        cx.delivered += 1;
+    }
+
+    pub(super) fn got(
+        &mut self,
+        delivery: &Delivery,
+        remaining: u32,
+        link: &mut Link,
+        cx: &mut Context,
+    ) {
+        let tag = self.unacked.issue(delivery, link);
+        link.output.get_ok(self.id.number, tag, delivery.redelivered, remaining, &delivery.message);
+        cx.delivered += 1;
+    }
+
+    /// `flow-ok` follows the deliveries that were already on their way.
+    pub(super) fn flow(&mut self, active: bool, link: &mut Link, cx: &mut Context) {
+        self.consumers.terms.paused = !active;
+        let answers = self.consumers.send_terms(Some(self.id), &mut cx.post);
+        self.reply_after(
+            answers,
+            false,
+            channel::AMQPMethod::FlowOk(channel::FlowOk { active }),
+            link,
+        );
+    }
+
+    pub(super) fn consume_replies(
+        &mut self,
+        consume: basic::Consume,
+        spec: &QueueSpec,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        self.consumers.replies = Some((self.consume(consume, spec, link, cx)?, spec.name.clone()));
+        Ok(())
+    }
+
+    pub(super) fn consume_ok(&self, consumer: ConsumerId) -> Method {
+        let consumer_tag = self.consumers.by_id[&consumer].tag.clone();
+        AMQPMethod::ConsumeOk(basic::ConsumeOk { consumer_tag }).into()
+    }
+
+    pub(super) fn cancel_ok(&mut self, consumer: ConsumerId) -> Method {
+        cancel_ok(self.consumers.remove(consumer).expect("a leaving consumer stays until now").tag)
+    }
+
+    /// The consumer's queue is gone.
+    pub(super) fn cancelled(&mut self, consumer: ConsumerId, link: &mut Link) {
+        let then = self.waiting.as_ref().map(|waiting| &waiting.then);
+        if matches!(then, Some(Then::Cancel(leaving)) if *leaving == consumer) {
+            return;
+        }
+        if let Some(Consumer { tag, .. }) = self.consumers.remove(consumer)
+            && link.client.hears_cancel
+        {
+            self.say(AMQPMethod::Cancel(basic::Cancel { consumer_tag: tag, nowait: true }), link);
+        }
+    }
+
+    /// Cancels a consumer of the broker's own accord.
+    pub(super) fn dismiss(&mut self, consumer: ConsumerId, link: &mut Link, cx: &mut Context) {
+        if let Some(Consumer { queue, .. }) = self.consumers.by_id.get(&consumer) {
+            // The queue must outlive this, or the deliveries that go back to it would be lost.
+            cx.post.ask(None, *queue, Ask::Cancel { consumer, keep_queue: true });
+            self.cancelled(consumer, link);
+        }
+    }
+
+    /// Returns how many answers `from` will get.
+    pub fn cancel_all(
+        &mut self,
+        from: Option<ChannelId>,
+        keep_queue: bool,
+        cx: &mut Context,
+    ) -> usize {
+        let consumers = std::mem::take(&mut self.consumers).by_id;
+        for (consumer, Consumer { queue, .. }) in &consumers {
+            cx.post.ask(from, *queue, Ask::Cancel { consumer: *consumer, keep_queue });
+        }
+        consumers.len()
+    }
+
+    fn consume(
+        &mut self,
+        consume: basic::Consume,
+        spec: &QueueSpec,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<ConsumerId, Refusal> {
+        let basic::Consume { consumer_tag: mut tag, no_ack, exclusive, nowait, .. } = consume;
+        let limit = cx.config.limits.consumers;
+        if tag.as_str().is_empty() {
+            tag = method::short(&Name::generate("amq.ctag-", &mut cx.random));
+        } else if self.consumers.by_tag.contains_key(&tag) {
+            return Err(Refusal::DuplicateTag(tag.as_str().into()));
+        }
+        if self.consumers.by_id.len() >= limit {
+            return Err(Refusal::LimitReached { what: "consumers per channel", limit });
+        }
+        let arguments = method::table(&consume.arguments, cx.config.limits.table_depth)?;
+        cx.last_consumer.0 += 1;
+        let (id, queue, terms) = (cx.last_consumer, spec.reference(), self.consumers.terms.clone());
+        let encoded_tag = [&[tag.as_str().len() as u8], tag.as_str().as_bytes()].concat().into();
+        self.consumers.by_tag.insert(tag.clone(), id);
+        self.consumers
+            .by_id
+            .insert(id, Consumer { tag, encoded_tag, queue, prefetch: terms.prefetch });
+        self.note_source(queue, link);
+        link.owe(queue.shard, 0);
+        let subscription =
+            Subscription { id, channel: self.id, no_ack, exclusive, arguments, terms };
+        cx.post.ask(Some(self.id), queue, Ask::Consume(Box::new(subscription)));
+        self.wait(1, nowait, Then::Consume(spec.name.clone(), id));
+        Ok(id)
+    }
+
+    fn set_prefetch(&mut self, count: u16, global: bool, cx: &mut Context) {
+        let terms = &mut self.consumers.terms;
+        if !global {
+            terms.prefetch = count;
+        } else if count > 0 || terms.shared.is_some() {
+            let shared = terms.shared.get_or_insert_with(|| {
+                let mut held = self.unacked.of_consumers();
+                if let Mode::Transacting(transaction) = &self.mode {
+                    held += transaction.settled_for_consumers();
+                }
+                Arc::new(SharedPrefetch { held: held.into(), ..SharedPrefetch::default() })
+            });
+            shared.limit.store(count.into(), Relaxed);
+            self.consumers.send_terms(None, &mut cx.post);
+        }
+    }
+
+    fn note_source(&mut self, queue: QueueRef, link: &mut Link) {
+        if queue.durable {
+            self.acked_on.insert(queue.shard);
+            link.acked_on.insert(queue.shard);
+        }
+    }
+}
+
+fn cancel_ok(consumer_tag: ShortString) -> Method {
+    AMQPMethod::CancelOk(basic::CancelOk { consumer_tag }).into()
+}

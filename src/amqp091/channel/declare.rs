@@ -1,0 +1,217 @@
+//! The exchange and queue classes. Changes go to the topology's writer, and counts to the queue.
+
+use std::sync::Arc;
+
+use amq_protocol::protocol::{exchange, queue};
+use amq_protocol::types::{FieldTable, ShortString};
+
+use super::{Channel, NOT_FOR_BROKERS, Then};
+use crate::amqp091::Context;
+use crate::amqp091::link::Link;
+use crate::amqp091::method::{self, Method};
+use crate::base::{Kind, Name, Refusal};
+use crate::mail::Ask;
+use crate::routing::ExchangeType;
+use crate::topology::{
+    Binding, Command, Destination, ExchangeSpec, QueueDeclaration, QueueSpec, REPLY_TO,
+};
+
+impl Channel {
+    pub(super) fn exchange(
+        &mut self,
+        method: exchange::AMQPMethod,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        use exchange::AMQPMethod::*;
+        let declare_ok = DeclareOk(exchange::DeclareOk {});
+        let (command, nowait, reply) = match method {
+            Declare(declare) if declare.passive => {
+                let name = name(&declare.exchange);
+                if name.is_empty() {
+                    return Err(Refusal::DefaultExchange);
+                }
+                cx.topology
+                    .exchange(&name)
+                    .ok_or(Refusal::NotFound(Kind::Exchange, name.clone()))?;
+                return Ok(self.reply_after(0, declare.nowait, declare_ok, link));
+            }
+            Declare(declare) => {
+                let unknown = || Refusal::UnknownExchangeType(declare.kind.as_str().into());
+                let spec = ExchangeSpec {
+                    name: name(&declare.exchange),
+                    kind: ExchangeType::parse(declare.kind.as_str().as_bytes())
+                        .ok_or_else(unknown)?,
+                    durable: declare.durable,
+                    auto_delete: declare.auto_delete,
+                    internal: declare.internal,
+                    arguments: method::table(&declare.arguments, cx.config.limits.table_depth)?,
+                };
+                (Command::DeclareExchange(spec), declare.nowait, declare_ok)
+            }
+            Delete(exchange::Delete { exchange, if_unused, nowait }) => {
+                let command = Command::DeleteExchange { name: name(&exchange), if_unused };
+                (command, nowait, DeleteOk(exchange::DeleteOk {}))
+            }
+            Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
+                let destination = Destination::Exchange(name(&destination));
+                let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
+                (Command::Bind(binding, link.id), nowait, BindOk(exchange::BindOk {}))
+            }
+            Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
+                let destination = Destination::Exchange(name(&destination));
+                let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
+                (Command::Unbind(binding, link.id), nowait, UnbindOk(exchange::UnbindOk {}))
+            }
+            _ => return Err(NOT_FOR_BROKERS),
+        };
+        cx.post.command(Some(self.id), command);
+        self.reply_after(1, nowait, reply, link);
+        Ok(())
+    }
+
+    pub(super) fn queue(
+        &mut self,
+        method: queue::AMQPMethod,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        use queue::AMQPMethod::*;
+        match method {
+            // Spring AMQP asks this to learn whether direct reply-to works.
+            Declare(queue::Declare { queue, nowait, .. }) if queue.as_str() == REPLY_TO => {
+                let declared = queue::DeclareOk { queue, message_count: 0, consumer_count: 1 };
+                self.reply_after(0, nowait, DeclareOk(declared), link);
+            }
+            // Declaring a reply address is how a server asks whether its requester is still there.
+            Declare(declare) if declare.queue.as_str().starts_with(REPLY_TO) => {
+                let name = name(&declare.queue);
+                let spec = cx.topology.queue(&name).ok_or(Refusal::NotFound(Kind::Queue, name))?;
+                self.inspect(&spec.clone(), None, declare.nowait, cx);
+            }
+            Declare(declare) if declare.passive => {
+                let spec = self.find_queue(&declare.queue, cx)?;
+                self.inspect(&spec, None, declare.nowait, cx);
+            }
+            Declare(queue::Declare {
+                queue,
+                durable,
+                exclusive,
+                auto_delete,
+                nowait,
+                arguments,
+                ..
+            }) => {
+                let arguments = method::table(&arguments, cx.config.limits.table_depth)?;
+                let (name, by) = (name(&queue), link.id);
+                link.has_exclusive_queues |= exclusive;
+                let declaration =
+                    QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by };
+                self.declare_queue(declaration, nowait, cx);
+            }
+            Bind(queue::Bind { queue, exchange, routing_key, nowait, arguments }) => {
+                let binding =
+                    self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
+                cx.post.command(Some(self.id), Command::Bind(binding, link.id));
+                self.reply_after(1, nowait, BindOk(queue::BindOk {}), link);
+            }
+            Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
+                let binding =
+                    self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
+                cx.post.command(Some(self.id), Command::Unbind(binding, link.id));
+                self.reply_after(1, false, UnbindOk(queue::UnbindOk {}), link);
+            }
+            Purge(purge) => {
+                let spec = self.find_queue(&purge.queue, cx)?;
+                cx.post.ask(Some(self.id), spec.reference(), Ask::Purge);
+                self.wait(1, purge.nowait, Then::Purge(spec.name.clone()));
+            }
+            Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
+                match self.find_queue(&queue, cx) {
+                    Err(Refusal::NotFound(..)) => self.reply_after(0, nowait, delete_ok(0), link),
+                    found => {
+                        cx.post.ask(
+                            Some(self.id),
+                            found?.reference(),
+                            Ask::Delete { if_unused, if_empty },
+                        );
+                        self.wait(1, nowait, Then::Delete);
+                    }
+                }
+            }
+            _ => return Err(NOT_FOR_BROKERS),
+        }
+        Ok(())
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        declaration: QueueDeclaration,
+        nowait: bool,
+        cx: &mut Context,
+    ) {
+        cx.post.command(Some(self.id), Command::DeclareQueue(declaration.clone()));
+        self.wait(1, nowait, Then::Declare(declaration));
+    }
+
+    pub(super) fn inspect(
+        &mut self,
+        spec: &QueueSpec,
+        declaration: Option<QueueDeclaration>,
+        nowait: bool,
+        cx: &mut Context,
+    ) {
+        cx.post.ask(Some(self.id), spec.reference(), Ask::Inspect);
+        self.wait(1, nowait, Then::Inspect(spec.name.clone(), declaration));
+    }
+
+    pub(super) fn find_queue(
+        &self,
+        queue: &ShortString,
+        cx: &Context,
+    ) -> Result<Arc<QueueSpec>, Refusal> {
+        cx.topology.queue_for(&self.queue_name(queue)?, self.id.connection).cloned()
+    }
+
+    /// An empty name stands for the queue that this channel declared last.
+    fn queue_name(&self, queue: &ShortString) -> Result<Name, Refusal> {
+        match queue.as_str() {
+            "" => self.last_declared.clone().ok_or(Refusal::NoQueueDeclared),
+            _ => Ok(name(queue)),
+        }
+    }
+
+    fn queue_binding(
+        &self,
+        exchange: &ShortString,
+        queue: &ShortString,
+        key: &ShortString,
+        arguments: &FieldTable,
+        cx: &Context,
+    ) -> Result<Binding, Refusal> {
+        let name = self.queue_name(queue)?;
+        let both_empty = queue.as_str().is_empty() && key.as_str().is_empty();
+        let key = if both_empty { &name } else { key.as_str() };
+        binding(exchange, Destination::Queue(name.clone()), key, arguments, cx)
+    }
+}
+
+pub fn delete_ok(message_count: u32) -> Method {
+    queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count }).into()
+}
+
+/// RabbitMQ strips line breaks from names.
+fn name(given: &ShortString) -> Name {
+    given.as_str().replace(['\r', '\n'], "").as_str().into()
+}
+
+fn binding(
+    source: &ShortString,
+    destination: Destination,
+    key: &str,
+    arguments: &FieldTable,
+    cx: &Context,
+) -> Result<Binding, Refusal> {
+    let arguments = method::table(arguments, cx.config.limits.table_depth)?;
+    Ok(Binding { source: name(source), destination, key: key.into(), arguments })
+}

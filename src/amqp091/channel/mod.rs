@@ -1,0 +1,307 @@
+//! A channel. It does one thing at a time: while it waits for answers, its frames wait too.
+
+mod acks;
+mod confirms;
+mod consume;
+mod declare;
+mod publish;
+mod transaction;
+
+use amq_protocol::protocol::{AMQPClass, access, basic, channel, confirm, queue};
+use bytes::Bytes;
+
+use super::Context;
+use super::frame::{
+    BASIC_ACK, BASIC_NACK, BASIC_PUBLISH, BASIC_QOS, BASIC_REJECT, CHANNEL_CLOSE, CHANNEL_CLOSE_OK,
+    Frame, FrameType, MethodId, PublishMethod, SettleMethod, TRUNCATED,
+};
+use super::link::{Link, Shards};
+use super::method::{self, Method};
+use crate::base::{ChannelId, Kind, Name, Refusal};
+use crate::mail::{Answer, ConsumerId, Notice};
+use crate::message::Message;
+use crate::topology::QueueDeclaration;
+use acks::Unacked;
+use confirms::Confirms;
+use consume::Consumers;
+use publish::Content;
+use transaction::Transaction;
+
+#[derive(Debug)]
+pub struct Channel {
+    pub id: ChannelId,
+    /// The latest method from the client, which is the one that a refusal blames.
+    pub method: MethodId,
+    /// The broker has closed it, and waits for `close-ok`.
+    closing: bool,
+    waiting: Option<Box<Waiting>>,
+    mode: Mode,
+    content: Option<Box<Content>>,
+    consumers: Consumers,
+    unacked: Unacked,
+    last_declared: Option<Name>,
+    /// Where acks may be waiting for a sync.
+    acked_on: Shards,
+}
+
+#[derive(Debug)]
+enum Mode {
+    Plain,
+    Confirming(Confirms),
+    Transacting(Box<Transaction>),
+}
+
+#[derive(Debug)]
+struct Waiting {
+    answers: usize,
+    /// The client wants no reply.
+    nowait: bool,
+    then: Then,
+}
+
+/// What to do with the last answer.
+#[derive(Debug)]
+enum Then {
+    Reply(Method),
+    Close,
+    Declare(QueueDeclaration),
+    /// With the declaration to try again if the queue turns out to be on its way out.
+    Inspect(Name, Option<QueueDeclaration>),
+    Purge(Name),
+    Delete,
+    Get(Name),
+    Consume(Name, ConsumerId),
+    ConsumeReplies(basic::Consume),
+    Cancel(ConsumerId),
+    Immediate {
+        message: Message,
+        number: u64,
+        taken: bool,
+    },
+}
+
+impl Channel {
+    pub fn new(id: ChannelId) -> Self {
+        Self {
+            id,
+            method: (0, 0),
+            closing: false,
+            waiting: None,
+            mode: Mode::Plain,
+            content: None,
+            consumers: Consumers::default(),
+            unacked: Unacked::default(),
+            last_declared: None,
+            acked_on: Shards::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// `rest` is what follows the frame in `input`. A publish takes its content from there.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        frame: Frame<'_>,
+        input: &Bytes,
+        rest: &mut &[u8],
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        if self.closing {
+            match frame.method() {
+                CHANNEL_CLOSE => self.say_close_ok(link),
+                CHANNEL_CLOSE_OK => link.channel_ended = true,
+                _ => {}
+            }
+            return Ok(());
+        } else if let Some(content) = self.content.take() {
+            return self.assemble(content, frame, link, cx);
+        } else if frame.kind != FrameType::Method {
+            return Err(Refusal::UnexpectedFrame("expected a method frame"));
+        }
+        self.method = frame.method();
+        match self.method {
+            BASIC_PUBLISH => {
+                let method = PublishMethod::parse(frame.arguments()).ok_or(TRUNCATED)?;
+                self.begin_publish(method, input, rest, link, cx)
+            }
+            BASIC_ACK | BASIC_REJECT | BASIC_NACK => self
+                .settle(SettleMethod::parse(self.method, frame.arguments()).ok_or(TRUNCATED)?, cx),
+            // amq-protocol drops this field.
+            BASIC_QOS if frame.arguments().u32().is_some_and(|size| size != 0) => {
+                Err(Refusal::NotImplemented("prefetch_size!=0"))
+            }
+            _ => self.control(method::decode(frame)?, link, cx),
+        }
+    }
+
+    #[inline]
+    pub fn notice(
+        &mut self,
+        notice: Notice,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        match notice {
+            Notice::Deliver(_, delivery) => self.deliver(&delivery, link, cx),
+            Notice::Accepted(accepted) => {
+                if let Mode::Confirming(confirms) = &mut self.mode {
+                    confirms.accept(accepted.first, accepted.count, accepted.rejected);
+                    confirms.send(self.id.number, &mut link.output);
+                }
+            }
+            Notice::Cancelled(_, consumer) => self.cancelled(consumer, link),
+            Notice::Answer(_, answer) => return self.answer((*answer)?, link, cx),
+            Notice::Prepared { .. } | Notice::Landed(_) => unreachable!("these are for the mover"),
+        }
+        Ok(())
+    }
+
+    pub fn fail(&mut self, refusal: &Refusal, link: &mut Link, cx: &mut Context) {
+        let ((_, reply_code, reply_text), (class_id, method_id)) =
+            (method::reply(refusal), self.method);
+        self.cancel_all(None, false, cx);
+        self.requeue_all(cx);
+        (self.closing, self.waiting, self.mode) = (true, None, Mode::Plain);
+        let close = channel::Close { reply_code, reply_text, class_id, method_id };
+        self.say(channel::AMQPMethod::Close(close), link);
+    }
+
+    fn control(
+        &mut self,
+        method: AMQPClass,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        match method {
+            AMQPClass::Basic(method) => return self.basic(method, link, cx),
+            AMQPClass::Exchange(method) => return self.exchange(method, link, cx),
+            AMQPClass::Queue(method) => return self.queue(method, link, cx),
+            AMQPClass::Tx(method) => return self.transact(method, link, cx),
+            AMQPClass::Confirm(confirm::AMQPMethod::Select(select)) => {
+                match self.mode {
+                    Mode::Plain => self.mode = Mode::Confirming(Confirms::default()),
+                    Mode::Confirming(_) => {}
+                    Mode::Transacting(_) => {
+                        return Err(Refusal::Precondition("cannot switch from tx to confirm mode"));
+                    }
+                }
+                let reply = confirm::AMQPMethod::SelectOk(confirm::SelectOk {});
+                self.reply_after(0, select.nowait, reply, link);
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Flow(flow)) => self.flow(flow.active, link, cx),
+            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
+                let answers = self.cancel_all(Some(self.id), false, cx);
+                self.requeue_all(cx);
+                match answers + self.acked_on.sync(self.id, &mut cx.post) {
+                    0 => self.end(link),
+                    answers => self.wait(answers, false, Then::Close),
+                }
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => {
+                return Err(Refusal::WrongChannel("second 'channel.open' seen"));
+            }
+            AMQPClass::Access(access::AMQPMethod::Request(_)) => {
+                self.say(access::AMQPMethod::RequestOk(access::RequestOk {}), link);
+            }
+            _ => return Err(NOT_FOR_BROKERS),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, answer: Answer, link: &mut Link, cx: &mut Context) -> Result<(), Refusal> {
+        let mut waiting = self.waiting.take().expect("every answer is waited for");
+        if let (Then::Immediate { taken, .. }, Answer::Taken(true)) = (&mut waiting.then, &answer) {
+            *taken = true;
+        }
+        if waiting.answers > 1 {
+            waiting.answers -= 1;
+            self.waiting = Some(waiting);
+            return Ok(());
+        }
+        let Waiting { nowait, then, .. } = *waiting;
+        let reply: Method = match (then, answer) {
+            (Then::Reply(reply), _) => reply,
+            (Then::Close, _) => return Ok(self.end(link)),
+            (Then::Declare(declaration), Answer::Declared(spec)) => {
+                return Ok(self.inspect(&spec, Some(declaration), nowait, cx));
+            }
+            (Then::Inspect(_, Some(declaration)), Answer::Gone) => {
+                return Ok(self.declare_queue(declaration, nowait, cx));
+            }
+            (
+                Then::Inspect(name, _)
+                | Then::Purge(name)
+                | Then::Get(name)
+                | Then::Consume(name, _),
+                Answer::Gone,
+            ) => {
+                return Err(Refusal::NotFound(Kind::Queue, name));
+            }
+            (Then::Inspect(name, _), Answer::Counts { messages, consumers }) => {
+                let (queue, message_count, consumer_count) =
+                    (method::short(&name), messages, consumers);
+                self.last_declared = Some(name);
+                let declared = queue::DeclareOk { queue, message_count, consumer_count };
+                queue::AMQPMethod::DeclareOk(declared).into()
+            }
+            (Then::Purge(_), Answer::Removed(message_count)) => {
+                queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count }).into()
+            }
+            (Then::Delete, Answer::Removed(message_count)) => declare::delete_ok(message_count),
+            (Then::Delete, Answer::Gone) => declare::delete_ok(0),
+            (Then::Get(_), Answer::Got { delivery, remaining }) => {
+                return Ok(self.got(&delivery, remaining, link, cx));
+            }
+            (Then::Get(_), Answer::Empty) => basic::AMQPMethod::GetEmpty(basic::GetEmpty {}).into(),
+            (Then::ConsumeReplies(consume), Answer::Declared(spec)) => {
+                return self.consume_replies(consume, &spec, link, cx);
+            }
+            (Then::Consume(_, consumer), _) => self.consume_ok(consumer),
+            (Then::Cancel(consumer), _) => self.cancel_ok(consumer),
+            (Then::Immediate { message, number, taken }, _) => {
+                return Ok(self.end_immediate(&message, number, taken, link));
+            }
+            (then, answer) => unreachable!("{answer:?} is no answer to {then:?}"),
+        };
+        self.reply_after(0, nowait, reply, link);
+        Ok(())
+    }
+
+    fn wait(&mut self, answers: usize, nowait: bool, then: Then) {
+        self.waiting = Some(Box::new(Waiting { answers, nowait, then }));
+    }
+
+    fn reply_after(
+        &mut self,
+        answers: usize,
+        nowait: bool,
+        reply: impl Into<Method>,
+        link: &mut Link,
+    ) {
+        if answers > 0 {
+            self.wait(answers, nowait, Then::Reply(reply.into()));
+        } else if !nowait {
+            self.say(reply, link);
+        }
+    }
+
+    fn say(&self, method: impl Into<Method>, link: &mut Link) {
+        link.output.method(self.id.number, method);
+    }
+
+    fn say_close_ok(&self, link: &mut Link) {
+        self.say(channel::AMQPMethod::CloseOk(channel::CloseOk {}), link);
+    }
+
+    fn end(&self, link: &mut Link) {
+        self.say_close_ok(link);
+        link.channel_ended = true;
+    }
+}
+
+const NOT_FOR_BROKERS: Refusal = Refusal::InvalidCommand("a client may not send this method here");

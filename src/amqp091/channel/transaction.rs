@@ -1,0 +1,113 @@
+//! Transactions. A commit is one move, so it is all or nothing across queues, shards and crashes.
+
+use amq_protocol::protocol::tx::{self, AMQPMethod};
+
+use super::acks::Held;
+use super::publish::NO_ROUTE;
+use super::{Channel, Mode, NOT_FOR_BROKERS};
+use crate::amqp091::Context;
+use crate::amqp091::frame::PublishFlags;
+use crate::amqp091::link::Link;
+use crate::base::Refusal;
+use crate::mail::{Move, Request, Verdict};
+use crate::message::Message;
+
+#[derive(Debug, Default)]
+pub struct Transaction {
+    changes: Move,
+    returns: Vec<Message>,
+    settled: Vec<(u64, Held, Verdict)>,
+    weight: usize,
+}
+
+impl Transaction {
+    /// The message has just been routed.
+    pub fn publish(
+        &mut self,
+        mut message: Message,
+        flags: PublishFlags,
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        if flags.immediate {
+            return Err(Refusal::NotImplemented("immediate=true in a transaction"));
+        }
+        message.detach();
+        self.weight += message.weight() + size_of_val(&cx.route[..]);
+        if self.weight > cx.config.limits.transaction_size {
+            return Err(Refusal::TransactionTooLarge(cx.config.limits.transaction_size));
+        }
+        if !cx.route.is_empty() {
+            self.changes.publishes.push((message, cx.route[..].into()));
+        } else if flags.mandatory {
+            self.returns.push(message);
+        }
+        Ok(())
+    }
+
+    pub fn settle(&mut self, tag: u64, held: Held, verdict: Verdict) {
+        self.settled.push((tag, held, verdict));
+    }
+
+    /// Consumers' deliveries that hold their prefetch until the commit.
+    pub fn settled_for_consumers(&self) -> u32 {
+        self.settled.iter().filter(|(_, held, _)| held.consumer.is_some()).count() as u32
+    }
+}
+
+impl Channel {
+    pub(super) fn transact(
+        &mut self,
+        method: AMQPMethod,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        let (answers, reply) = match (method, &mut self.mode) {
+            (AMQPMethod::Select(_), Mode::Confirming(_)) => {
+                return Err(Refusal::Precondition("cannot switch from confirm to tx mode"));
+            }
+            (AMQPMethod::Select(_), mode) => {
+                if matches!(mode, Mode::Plain) {
+                    *mode = Mode::Transacting(Box::default());
+                }
+                (0, AMQPMethod::SelectOk(tx::SelectOk {}))
+            }
+            (AMQPMethod::Commit(_), Mode::Transacting(transaction)) => {
+                let transaction = std::mem::take(&mut **transaction);
+                self.commit(transaction, link, cx);
+                (1, AMQPMethod::CommitOk(tx::CommitOk {}))
+            }
+            (AMQPMethod::Rollback(_), Mode::Transacting(_)) => {
+                self.roll_back();
+                link.has_unacked = true;
+                (0, AMQPMethod::RollbackOk(tx::RollbackOk {}))
+            }
+            (AMQPMethod::Commit(_) | AMQPMethod::Rollback(_), _) => {
+                return Err(Refusal::Precondition("channel is not transactional"));
+            }
+            _ => return Err(NOT_FOR_BROKERS),
+        };
+        self.reply_after(answers, false, reply, link);
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if let Mode::Transacting(transaction) = &mut self.mode {
+            let settled = std::mem::take(&mut **transaction).settled;
+            self.unacked.restore(settled.into_iter().map(|(tag, held, _)| (tag, held)));
+        }
+    }
+
+    fn commit(&mut self, transaction: Transaction, link: &mut Link, cx: &mut Context) {
+        let freed = transaction.settled_for_consumers();
+        let Transaction { mut changes, returns, settled, .. } = transaction;
+        returns.iter().for_each(|message| link.output.give_back(self.id.number, NO_ROUTE, message));
+        for (_, held, verdict) in &settled {
+            let next = held.settlement(*verdict);
+            if !changes.settlements.last_mut().is_some_and(|last| last.absorb(&next)) {
+                changes.settlements.push(next);
+            }
+        }
+        cx.post.requests.push(self.id.shard(), Request::Move(self.id, changes));
+        self.consumers.free_prefetch(freed, &mut cx.post);
+    }
+}

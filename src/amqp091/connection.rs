@@ -1,0 +1,431 @@
+//! A connection: it cuts its input into frames, hands them to channels, and opens and closes.
+//!
+//! A frame that cannot be acted on yet stays in the input, and the socket is not read until it has
+//! been. That is all the back-pressure there is, and what keeps a channel's operations in order.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use amq_protocol::protocol::{AMQPClass, channel, connection};
+use bytes::Bytes;
+
+use super::channel::Channel;
+use super::frame::{
+    BASIC_PUBLISH, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, Frame, FrameType, MethodId,
+    PROTOCOL_HEADER,
+};
+use super::handshake::{self, Progress, Seat, Step};
+use super::input::Input;
+use super::link::Link;
+use super::method::{self, Scope};
+use super::watch::{ACK_CHECKS, Heartbeat, Pulse};
+use super::{Context, Output};
+use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
+use crate::mail::{Answer, Notice};
+use crate::topology::Command;
+
+#[derive(Debug)]
+pub struct Connection {
+    peer: SocketAddr,
+    state: State,
+    /// When the present state runs out.
+    expires: Time,
+    input: Input,
+    link: Link,
+    channels: IndexMap<u16, Box<Channel>>,
+    channel_max: u16,
+    channels_opened: u32,
+    /// The input holds a whole frame.
+    stalled: bool,
+    /// It has been told `connection.blocked`, or would have been if it could hear it.
+    blocked: bool,
+    heartbeat: Heartbeat,
+    ack_check_due: Time,
+    seat: Option<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Greeting,
+    Handshake(Step),
+    Open,
+    /// The client has closed, and gets its `close-ok` after this many answers.
+    Releasing(usize),
+    /// The broker has closed, and waits for `close-ok`.
+    Closing,
+    /// Nothing more will be said. Closing a socket with unread input would reset it and could
+    /// destroy the last words, so it is read to its end.
+    Draining {
+        hang_up: bool,
+    },
+    Gone,
+}
+
+/// What a connection wants done with its socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Socket {
+    Read,
+    /// Leave the input where it is for now.
+    Wait,
+    /// Shut down the sending half, and read.
+    HangUp,
+    Close,
+}
+
+const CLOSE_TIME: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
+/// Mail is read after this many frames, while their messages are still in cache.
+const FRAMES_AT_ONCE: usize = 256;
+
+impl Connection {
+    pub fn new(id: ConnectionId, peer: SocketAddr, cx: &Context) -> Self {
+        Self {
+            peer,
+            state: State::Greeting,
+            expires: cx.now + cx.config.limits.handshake_time,
+            input: Input::default(),
+            link: Link::new(id, cx.config.limits.frame_size),
+            channels: IndexMap::default(),
+            channel_max: 0,
+            channels_opened: 0,
+            stalled: false,
+            blocked: false,
+            heartbeat: Heartbeat::new(Duration::ZERO, cx.now),
+            ack_check_due: Time::NEVER,
+            seat: None,
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> ConnectionId {
+        self.link.id
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.stalled
+    }
+
+    pub fn socket(&self) -> Socket {
+        match self.state {
+            State::Gone => Socket::Close,
+            State::Draining { hang_up: true } if self.link.output.is_empty() => Socket::HangUp,
+            _ if self.stalled => Socket::Wait,
+            _ => Socket::Read,
+        }
+    }
+
+    pub fn output(&self) -> &Output {
+        &self.link.output
+    }
+
+    /// `read` fills a buffer and returns how much it put there. `resume` then acts on it.
+    pub fn read(&mut self, cx: &mut Context, read: impl FnOnce(&mut [u8]) -> usize) {
+        self.stalled = self.input.fill(&mut cx.buffers, read) > 0;
+        self.heartbeat.received |= self.stalled;
+    }
+
+    pub fn wrote(&mut self, len: usize, cx: &mut Context) {
+        self.heartbeat.sent |= len > 0;
+        self.link.output.advance(len);
+        self.link.repay(&mut cx.post);
+    }
+
+    /// Acts on input. Says whether it stopped only to give others a turn.
+    pub fn resume(&mut self, cx: &mut Context) -> bool {
+        if self.blocked && cx.shortage.is_none() {
+            self.set_blocked(connection::AMQPMethod::Unblocked(connection::Unblocked {}));
+        }
+        let input = std::mem::take(&mut self.input.unread);
+        let mut rest = &input[..];
+        self.stalled = true;
+        let has_more = (0..FRAMES_AT_ONCE).all(|_| self.step(&input, &mut rest, cx));
+        self.input.keep(&input, rest);
+        has_more
+    }
+
+    #[inline]
+    pub fn notice(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
+        match &notice {
+            Notice::Accepted(accepted) => self.link.in_flight -= accepted.weight,
+            Notice::Deliver(_, delivery) if self.state == State::Open => {
+                self.link.owe(delivery.queue.shard, delivery.message.weight());
+            }
+            Notice::Answer(..) if to.number == 0 => return self.count_down(cx),
+            _ => {}
+        }
+        let Some(channel) = self.channels.get_mut(&to.number).filter(|found| found.id == to) else {
+            return Self::bounce(&notice, cx);
+        };
+        let (outcome, method) = (channel.notice(notice, &mut self.link, cx), channel.method);
+        self.conclude(to.number, method, outcome, cx);
+    }
+
+    /// Sends back any message in a notice that has nobody to go to.
+    pub fn bounce(notice: &Notice, cx: &mut Context) {
+        let delivery = match notice {
+            Notice::Deliver(_, delivery) => delivery,
+            Notice::Answer(_, answer) => match &**answer {
+                Ok(Answer::Got { delivery, .. }) => delivery,
+                _ => return,
+            },
+            _ => return,
+        };
+        delivery.bounce().into_iter().for_each(|settlement| cx.post.settle(settlement));
+    }
+
+    /// Ends a turn in which something happened here, and returns when `tick` is due.
+    pub fn end_turn(&mut self, cx: &mut Context) -> Time {
+        self.link.repay(&mut cx.post);
+        if self.link.has_unacked && self.ack_check_due == Time::NEVER {
+            self.ack_check_due = cx.now + cx.config.limits.unacked_time / ACK_CHECKS;
+        }
+        self.expires.min(self.heartbeat.due).min(self.ack_check_due)
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        if self.expires <= cx.now {
+            return self.vanish(cx);
+        }
+        if self.heartbeat.due <= cx.now {
+            match self.heartbeat.check(cx.now, !self.stalled) {
+                Pulse::SendOne if self.link.output.is_empty() => self.link.output.heartbeat(),
+                Pulse::Fine | Pulse::SendOne => {}
+                Pulse::PeerIsSilent => {
+                    tracing::warn!(peer = %self.peer, "closing a connection that missed heartbeats");
+                    return self.vanish(cx);
+                }
+            }
+        }
+        if self.ack_check_due <= cx.now {
+            (self.ack_check_due, self.link.has_unacked) = (Time::NEVER, false);
+            self.link.ack_clock += u32::from(!self.stalled);
+            self.channels.values_mut().for_each(|channel| channel.check_acks(&mut self.link, cx));
+        }
+    }
+
+    pub fn shut_down(&mut self, cx: &mut Context) {
+        match self.state {
+            State::Greeting => self.vanish(cx),
+            State::Handshake(_) | State::Open => self.fail(&Refusal::Shutdown, (0, 0), cx),
+            _ => {}
+        }
+        self.expires = self.expires.min(cx.now + SHUTDOWN_TIME);
+    }
+
+    /// The socket is closed, or is to be.
+    pub fn vanish(&mut self, cx: &mut Context) {
+        self.release(None, false, cx);
+        (self.state, self.expires) = (State::Gone, Time::NEVER);
+    }
+
+    /// Acts on one frame, and says whether it did.
+    #[inline]
+    fn step(&mut self, input: &Bytes, rest: &mut &[u8], cx: &mut Context) -> bool {
+        match self.state {
+            State::Open | State::Handshake(_) | State::Closing => {}
+            State::Greeting => return self.greet(rest, cx),
+            State::Releasing(_) | State::Draining { .. } | State::Gone => *rest = &[],
+        }
+        let mut after = *rest;
+        let frame = match Frame::read(&mut after, self.link.output.frame_max) {
+            Ok(Some(frame)) => frame,
+            Ok(None) => {
+                self.stalled = false;
+                return false;
+            }
+            Err(refusal) => {
+                if self.state != State::Closing {
+                    self.fail(&refusal, (0, 0), cx);
+                }
+                // There is no telling where the next frame begins.
+                self.enter(State::Draining { hang_up: true }, cx);
+                return true;
+            }
+        };
+        let method = frame.method();
+        let is_open = self.state == State::Open;
+        if is_open && (self.link.is_choked() || (method == BASIC_PUBLISH && !self.may_publish(cx)))
+        {
+            return false;
+        }
+        if method == CONNECTION_CLOSE && self.channels.values().any(|channel| channel.is_waiting())
+        {
+            return false;
+        }
+        let outcome = match self.channels.get_mut(&frame.channel) {
+            Some(channel) if channel.is_waiting() => return false,
+            Some(channel) => channel.receive(frame, input, &mut after, &mut self.link, cx),
+            None => self.receive(frame, cx),
+        };
+        *rest = after;
+        self.conclude(frame.channel, method, outcome, cx);
+        true
+    }
+
+    fn greet(&mut self, rest: &mut &[u8], cx: &mut Context) -> bool {
+        let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else {
+            self.stalled = false;
+            return false;
+        };
+        if header == PROTOCOL_HEADER {
+            self.link.output.method(0, handshake::start());
+            self.state = State::Handshake(Step::StartOk);
+        } else {
+            self.link.output.raw(PROTOCOL_HEADER);
+            self.enter(State::Draining { hang_up: true }, cx);
+        }
+        true
+    }
+
+    #[inline]
+    fn may_publish(&mut self, cx: &Context) -> bool {
+        let Some(shortage) = cx.shortage else { return self.link.may_publish(cx) };
+        if !self.blocked {
+            let reason = shortage.reason().into();
+            self.set_blocked(connection::AMQPMethod::Blocked(connection::Blocked { reason }));
+        }
+        false
+    }
+
+    fn set_blocked(&mut self, method: connection::AMQPMethod) {
+        self.blocked = matches!(method, connection::AMQPMethod::Blocked(_));
+        if self.link.client.hears_blocked && self.state == State::Open {
+            self.link.output.method(0, method);
+        }
+    }
+
+    /// A frame that is for no open channel.
+    fn receive(&mut self, frame: Frame<'_>, cx: &mut Context) -> Result<(), Refusal> {
+        match (self.state, frame.channel, frame.kind) {
+            (State::Closing, 0, _) if frame.method() == CONNECTION_CLOSE_OK => self.vanish(cx),
+            (State::Closing, 0, _) if frame.method() == CONNECTION_CLOSE => self.say_goodbye(cx),
+            (State::Closing, ..) | (_, 0, FrameType::Heartbeat) => {}
+            (_, 0, FrameType::Method) => match method::decode(frame)? {
+                AMQPClass::Connection(method) => self.control(method, cx)?,
+                _ => return Err(Refusal::WrongChannel("channel 0 takes only connection methods")),
+            },
+            (State::Open, 1.., FrameType::Method) => match method::decode(frame)? {
+                AMQPClass::Channel(channel::AMQPMethod::Open(_)) => self.open(frame.channel)?,
+                // The end of two closes that crossed.
+                AMQPClass::Channel(channel::AMQPMethod::CloseOk(_)) => {}
+                _ => return Err(Refusal::WrongChannel("expected 'channel.open'")),
+            },
+            (State::Open, 1.., FrameType::Header | FrameType::Body) => {
+                return Err(Refusal::WrongChannel("expected 'channel.open'"));
+            }
+            _ => return Err(Refusal::UnexpectedFrame("unexpected frame on this channel")),
+        }
+        Ok(())
+    }
+
+    fn control(&mut self, method: connection::AMQPMethod, cx: &mut Context) -> Result<(), Refusal> {
+        match (self.state, method) {
+            (_, connection::AMQPMethod::Close(_)) => {
+                let from = self.link.channel_zero();
+                let answers = self.release(Some(from), false, cx);
+                let answers = answers + self.link.acked_on.sync(from, &mut cx.post);
+                (self.state, self.expires) = (State::Releasing(answers + 1), Time::NEVER);
+                self.count_down(cx);
+            }
+            (State::Handshake(step), method) => {
+                let is_loopback = self.peer.ip().to_canonical().is_loopback();
+                match step.advance(method, is_loopback, &mut self.link, cx)? {
+                    Progress::Next(step) => self.state = State::Handshake(step),
+                    Progress::Done(tuning, seat) => {
+                        (self.state, self.expires) = (State::Open, Time::NEVER);
+                        (self.channel_max, self.seat) = (tuning.channel_max, Some(seat));
+                        self.heartbeat = Heartbeat::new(tuning.heartbeat, cx.now);
+                    }
+                }
+            }
+            _ => return Err(Refusal::InvalidCommand("unexpected method on an open connection")),
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, number: u16) -> Result<(), Refusal> {
+        if number > self.channel_max {
+            return Err(Refusal::LimitReached { what: "channel", limit: self.channel_max.into() });
+        }
+        self.channels_opened = self.channels_opened.wrapping_add(1);
+        let id = ChannelId { connection: self.link.id, number, serial: self.channels_opened };
+        self.channels.insert(number, Box::new(Channel::new(id)));
+        self.link.output.method(number, channel::AMQPMethod::OpenOk(channel::OpenOk {}));
+        Ok(())
+    }
+
+    /// Deals with how a frame or a notice turned out.
+    #[inline]
+    fn conclude(
+        &mut self,
+        number: u16,
+        method: MethodId,
+        outcome: Result<(), Refusal>,
+        cx: &mut Context,
+    ) {
+        match outcome {
+            Ok(()) if std::mem::take(&mut self.link.channel_ended) => {
+                self.channels.swap_remove(&number);
+            }
+            Ok(()) => {}
+            Err(refusal) => match (method::reply(&refusal).0, self.channels.get_mut(&number)) {
+                (Scope::Channel, Some(channel)) => channel.fail(&refusal, &mut self.link, cx),
+                _ => self.fail(&refusal, method, cx),
+            },
+        }
+    }
+
+    fn fail(&mut self, refusal: &Refusal, (class_id, method_id): MethodId, cx: &mut Context) {
+        let (_, reply_code, reply_text) = method::reply(refusal);
+        let stopping = *refusal == Refusal::Shutdown;
+        if !stopping {
+            tracing::warn!(peer = %self.peer, reason = ?reply_text.as_str(), "closing a connection");
+        }
+        self.release(None, stopping, cx);
+        if matches!(refusal, Refusal::LoginRefused(_)) && !self.link.client.hears_refused_login {
+            return self.enter(State::Draining { hang_up: true }, cx);
+        }
+        let close = connection::Close { reply_code, reply_text, class_id, method_id };
+        self.link.output.method(0, connection::AMQPMethod::Close(close));
+        self.enter(State::Closing, cx);
+    }
+
+    /// Gives up all that the connection holds, and returns how many answers `from` will get.
+    fn release(&mut self, from: Option<ChannelId>, stopping: bool, cx: &mut Context) -> usize {
+        // Consumers go first, so that nothing is requeued to a channel that is about to close.
+        let channels = self.channels.values_mut();
+        let mut answers = channels.map(|channel| channel.cancel_all(from, stopping, cx)).sum();
+        self.channels.drain(..).for_each(|(_, mut channel)| channel.requeue_all(cx));
+        self.link.close_accounts(&mut cx.post);
+        if std::mem::take(&mut self.link.has_exclusive_queues) {
+            cx.post.command(from, Command::Disconnect(self.link.id));
+            answers += 1;
+        }
+        (self.heartbeat.due, self.ack_check_due) = (Time::NEVER, Time::NEVER);
+        (self.link.has_unacked, self.seat) = (false, None);
+        answers
+    }
+
+    fn count_down(&mut self, cx: &mut Context) {
+        match self.state {
+            State::Releasing(1) => self.say_goodbye(cx),
+            State::Releasing(answers) => self.state = State::Releasing(answers - 1),
+            _ => {}
+        }
+    }
+
+    /// The client closes the socket: some take it for an error if the broker is first.
+    fn say_goodbye(&mut self, cx: &mut Context) {
+        self.link.output.method(0, connection::AMQPMethod::CloseOk(connection::CloseOk {}));
+        self.enter(State::Draining { hang_up: false }, cx);
+    }
+
+    fn enter(&mut self, state: State, cx: &Context) {
+        (self.state, self.expires) = (state, self.expires.min(cx.now + CLOSE_TIME));
+    }
+}

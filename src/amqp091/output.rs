@@ -1,0 +1,208 @@
+//! The bytes that wait for a connection's socket, and the frames of the message path.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::frame::{BASIC, FRAME_END, FRAME_OVERHEAD, FrameType};
+use super::method::{self, Method};
+use crate::message::Message;
+
+/// Small frames gather in one buffer. Large bodies are sent from where they lie.
+#[derive(Debug)]
+pub struct Output {
+    sealed: VecDeque<Bytes>,
+    sealed_len: usize,
+    open: BytesMut,
+    /// An idle connection holds no buffer. The next one starts at the size that the last needed.
+    size_hint: usize,
+    pub frame_max: usize,
+}
+
+/// Below this, a copy costs less than another slice in the write.
+const SHARED_BODY_MIN: usize = 16 << 10;
+const SIZE_HINT_MAX: usize = 512 << 10;
+
+impl Output {
+    pub fn new(frame_max: usize) -> Self {
+        let (sealed, open) = Default::default();
+        Self { sealed, sealed_len: 0, open, size_hint: 0, frame_max }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.sealed_len + self.open.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        let slices = self.sealed.iter().map(|bytes| &bytes[..]).chain([&self.open[..]]);
+        slices.filter(|slice| !slice.is_empty())
+    }
+
+    /// Forgets bytes that the socket has taken.
+    pub fn advance(&mut self, mut len: usize) {
+        while let Some(first) = self.sealed.front_mut() {
+            let taken = len.min(first.len());
+            first.advance(taken);
+            (len, self.sealed_len) = (len - taken, self.sealed_len - taken);
+            if !first.is_empty() {
+                return;
+            }
+            self.sealed.pop_front();
+        }
+        if len == self.open.len() {
+            (self.open, self.size_hint) = (BytesMut::new(), len.min(SIZE_HINT_MAX));
+        } else {
+            self.open.advance(len);
+        }
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.open.extend_from_slice(bytes);
+    }
+
+    pub fn method(&mut self, channel: u16, method: impl Into<Method>) {
+        self.raw(&method::encode(channel, method));
+    }
+
+    pub fn heartbeat(&mut self) {
+        self.frame(FrameType::Heartbeat, 0, []);
+    }
+
+    /// `basic.ack` or `basic.nack`.
+    #[inline]
+    pub fn confirm(&mut self, channel: u16, tag: u64, multiple: bool, rejected: bool) {
+        let method = basic_method(if rejected { 120 } else { 80 });
+        self.frame(FrameType::Method, channel, [&method, &tag.to_be_bytes(), &[multiple.into()]]);
+    }
+
+    /// `consumer_tag` comes behind its length.
+    #[inline]
+    pub fn deliver(
+        &mut self,
+        channel: u16,
+        consumer_tag: &[u8],
+        tag: u64,
+        redelivered: bool,
+        message: &Message,
+    ) {
+        let (tag, route) = (tag.to_be_bytes(), message.parts().route);
+        let parts = [&basic_method(60), consumer_tag, &tag, &[redelivered.into()], route];
+        self.frame(FrameType::Method, channel, parts);
+        self.content(channel, message);
+    }
+
+    pub fn get_ok(
+        &mut self,
+        channel: u16,
+        tag: u64,
+        redelivered: bool,
+        left: u32,
+        message: &Message,
+    ) {
+        let (tag, route, left) = (tag.to_be_bytes(), message.parts().route, left.to_be_bytes());
+        let parts = [&basic_method(71)[..], &tag, &[redelivered.into()], route, &left];
+        self.frame(FrameType::Method, channel, parts);
+        self.content(channel, message);
+    }
+
+    /// `basic.return`.
+    pub fn give_back(&mut self, channel: u16, (code, text): (u16, &str), message: &Message) {
+        let (code, route) = (code.to_be_bytes(), message.parts().route);
+        let parts = [&basic_method(50)[..], &code, &[text.len() as u8], text.as_bytes(), route];
+        self.frame(FrameType::Method, channel, parts);
+        self.content(channel, message);
+    }
+
+    #[inline]
+    fn content(&mut self, channel: u16, message: &Message) {
+        let parts = message.parts();
+        let (class_and_weight, size) = (basic_method(0), (parts.body.len() as u64).to_be_bytes());
+        self.frame(FrameType::Header, channel, [&class_and_weight, &size, parts.properties]);
+        for piece in parts.body.chunks(self.frame_max - FRAME_OVERHEAD) {
+            if piece.len() < SHARED_BODY_MIN {
+                self.frame(FrameType::Body, channel, [piece]);
+            } else {
+                self.raw(&frame_start(FrameType::Body, channel, piece.len()));
+                self.sealed_len += self.open.len() + piece.len();
+                self.sealed.extend([self.open.split().freeze(), message.share(piece)]);
+                self.raw(&[FRAME_END]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn frame<const N: usize>(&mut self, kind: FrameType, channel: u16, parts: [&[u8]; N]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if self.open.capacity() - self.open.len() < len + FRAME_OVERHEAD {
+            self.open.reserve(len + FRAME_OVERHEAD + std::mem::take(&mut self.size_hint).max(256));
+        }
+        self.open.extend_from_slice(&frame_start(kind, channel, len));
+        for part in parts {
+            self.open.extend_from_slice(part);
+        }
+        self.open.extend_from_slice(&[FRAME_END]);
+    }
+}
+
+#[inline]
+fn frame_start(kind: FrameType, channel: u16, len: usize) -> [u8; 7] {
+    let ([a, b], [c, d, e, f]) = (channel.to_be_bytes(), (len as u32).to_be_bytes());
+    [kind as u8, a, b, c, d, e, f]
+}
+
+#[inline]
+fn basic_method(number: u8) -> [u8; 4] {
+    [0, BASIC as u8, 0, number]
+}
+
+#[cfg(test)]
+mod tests {
+    use amq_protocol::frame::{AMQPFrame, parse_frame};
+    use amq_protocol::protocol::{AMQPClass, basic};
+
+    use super::*;
+    use crate::message::{Parts, Traits};
+
+    #[test]
+    fn deliveries_read_back_through_amq_protocol_however_the_socket_takes_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            let body: Vec<u8> = (0..random.usize(..100_000)).map(|_| random.u8(..)).collect();
+            let (traits, route, properties) = (Traits::default(), b"\x01x\x03key", b"\0\0");
+            let message = Message::copied(Parts { traits, route, properties, body: &body });
+            let mut output = Output::new(random.usize(4096..50_000));
+            output.deliver(3, b"\x03tag", 9, true, &message);
+            let mut wire = Vec::new();
+            while !output.is_empty() {
+                let len = random.usize(1..=output.len());
+                wire.extend(output.slices().flatten().take(len));
+                output.advance(len);
+            }
+
+            let (rest, method) = parse_frame(&wire[..]).unwrap();
+            let (mut rest, header) = parse_frame(rest).unwrap();
+            let expected = basic::AMQPMethod::Deliver(basic::Deliver {
+                consumer_tag: "tag".into(),
+                delivery_tag: 9,
+                redelivered: true,
+                exchange: "x".into(),
+                routing_key: "key".into(),
+            });
+            assert_eq!(method, AMQPFrame::Method(3, AMQPClass::Basic(expected)));
+            assert!(matches!(header, AMQPFrame::Header(3, h) if h.body_size == body.len() as u64));
+            let mut received = Vec::new();
+            while let Ok((after, AMQPFrame::Body(3, piece))) = parse_frame(rest) {
+                assert!(piece.len() + FRAME_OVERHEAD <= output.frame_max);
+                received.extend(piece);
+                rest = after;
+            }
+            assert!(rest.is_empty() && received == body);
+        }
+    }
+}

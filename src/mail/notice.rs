@@ -1,0 +1,121 @@
+//! Mail for channels, and for the shard that began a move.
+
+use std::sync::Arc;
+
+use super::{ConsumerId, MessageId, MoveKey, Settlement, Verdict};
+use crate::base::{ChannelId, Name, QueueRef, Refusal, ShardId};
+use crate::message::Message;
+use crate::topology::{Outcome, QueueSpec};
+
+#[derive(Debug)]
+pub enum Notice {
+    Deliver(ChannelId, Delivery),
+    Accepted(Accepted),
+    Answer(ChannelId, Box<Result<Answer, Refusal>>),
+    /// The consumer's queue is gone.
+    Cancelled(ChannelId, ConsumerId),
+    /// Names the queue that has no room, if one has none.
+    Prepared {
+        key: MoveKey,
+        by: ShardId,
+        full: Option<Name>,
+    },
+    /// A shard has synced its share of a move.
+    Landed(MoveKey),
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub queue: QueueRef,
+    /// `None` for `basic.get`.
+    pub consumer: Option<ConsumerId>,
+    pub id: MessageId,
+    /// The body's size as the queue counts it, to be told back when the delivery is settled.
+    pub body_bytes: u32,
+    pub needs_ack: bool,
+    pub redelivered: bool,
+    /// Already counted against the channel's shared prefetch.
+    pub counted: bool,
+    pub message: Message,
+}
+
+/// Confirms a run of publishes, and returns their credit.
+#[derive(Clone, Copy, Debug)]
+pub struct Accepted {
+    pub channel: ChannelId,
+    /// 0 if the publisher wants no confirms.
+    pub first: u64,
+    pub count: u32,
+    pub weight: usize,
+    /// Some queue turned the messages away.
+    pub rejected: bool,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Done,
+    /// The queue has been deleted.
+    Gone,
+    Declared(Arc<QueueSpec>),
+    Counts {
+        messages: u32,
+        consumers: u32,
+    },
+    Got {
+        delivery: Delivery,
+        remaining: u32,
+    },
+    Empty,
+    /// How many messages a purge or a delete took.
+    Removed(u32),
+    Taken(bool),
+}
+
+impl Notice {
+    pub fn shard(&self) -> ShardId {
+        match self {
+            Self::Deliver(to, _) | Self::Answer(to, _) | Self::Cancelled(to, _) => to.shard(),
+            Self::Accepted(accepted) => accepted.channel.shard(),
+            Self::Prepared { key, .. } | Self::Landed(key) => key.shard,
+        }
+    }
+}
+
+impl Delivery {
+    /// What sends the message back, for a delivery whose channel or consumer has gone.
+    pub fn bounce(&self) -> Option<Settlement> {
+        self.needs_ack.then_some(Settlement {
+            queue: self.queue,
+            consumer: self.consumer,
+            first: self.id,
+            count: 1,
+            body_bytes: self.body_bytes.into(),
+            verdict: Verdict::Requeue,
+        })
+    }
+}
+
+impl Accepted {
+    /// Extends this run by the next, if that follows it.
+    #[inline]
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let end = if self.first == 0 { 0 } else { self.first + u64::from(self.count) };
+        let follows =
+            (end, self.channel, self.rejected) == (next.first, next.channel, next.rejected);
+        if follows {
+            self.count += next.count;
+            self.weight += next.weight;
+        }
+        follows
+    }
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done => Self::Done,
+            Outcome::Declared(spec) => Self::Declared(spec),
+            Outcome::Deleted { messages } => Self::Removed(messages),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Mail for queues and for the topology's writer.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use crate::base::{ChannelId, ConnectionId, QueueId, QueueRef, ShardId};
+use crate::message::{Message, TableBuf};
+use crate::store::MoveId;
+use crate::topology::Command;
+
+#[derive(Debug)]
+pub enum Request {
+    Publish(Publish),
+    Settle(Settlement),
+    /// Answered once, if it says whom from.
+    Ask {
+        from: Option<ChannelId>,
+        queue: QueueId,
+        ask: Ask,
+    },
+    /// The connection has written this much of its deliveries to its socket.
+    Credit {
+        connection: ConnectionId,
+        weight: usize,
+    },
+    Disconnected(ConnectionId),
+    /// Answered once all that came before it is synced.
+    Barrier(ChannelId),
+
+    /// Goes to the sender's own shard, which sees the move through.
+    Move(ChannelId, Move),
+    /// The first step of a move. With `sync`, the answer waits until the log is synced.
+    Prepare {
+        key: MoveKey,
+        room: Vec<Room>,
+        sync: bool,
+    },
+    /// Gives up the room that a move reserved.
+    Abort(Vec<Room>),
+    Apply(MoveKey, Box<Share>),
+
+    Command {
+        from: Option<ChannelId>,
+        command: Box<Command>,
+    },
+    /// A shard has applied the topology up to this version.
+    Learnt(ShardId, u64),
+    /// One more shard no longer needs the logs of earlier epochs.
+    Checkpointed,
+}
+
+/// A message for those of its queues that live on one shard. It is always `Accepted` in the end.
+#[derive(Debug)]
+pub struct Publish {
+    pub from: ChannelId,
+    /// The number to confirm, or 0 if the publisher wants no confirm.
+    pub number: u64,
+    /// Only for queues with a consumer ready. Also answered with `Answer::Taken`.
+    pub immediate: bool,
+    pub message: Message,
+    pub queues: SmallVec<[QueueId; 2]>,
+}
+
+/// Unique in the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(pub u64);
+
+/// A message's lane in the top byte, and its number in that lane below.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId(pub u64);
+
+/// What a consumer made of a run of deliveries.
+#[derive(Clone, Debug)]
+pub struct Settlement {
+    pub queue: QueueRef,
+    /// `None` for `basic.get`.
+    pub consumer: Option<ConsumerId>,
+    pub first: MessageId,
+    pub count: u32,
+    pub body_bytes: u64,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Ack,
+    Requeue,
+    Reject,
+}
+
+#[derive(Debug)]
+pub enum Ask {
+    Inspect,
+    Get {
+        no_ack: bool,
+    },
+    Purge,
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    Consume(Box<Subscription>),
+    Tune(ConsumerId, Terms),
+    /// With `keep_queue`, the last consumer's leaving deletes nothing: the broker made it leave.
+    Cancel {
+        consumer: ConsumerId,
+        keep_queue: bool,
+    },
+}
+
+#[derive(Debug)]
+pub struct Subscription {
+    pub id: ConsumerId,
+    pub channel: ChannelId,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: TableBuf,
+    pub terms: Terms,
+}
+
+/// What limits a consumer. Its channel can change these at any time.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// 0 for no limit.
+    pub prefetch: u16,
+    pub shared: Option<Arc<SharedPrefetch>>,
+    pub paused: bool,
+}
+
+/// A channel's own prefetch, which queues on any shard draw on and the channel refills.
+#[derive(Debug, Default)]
+pub struct SharedPrefetch {
+    /// 0 for no limit.
+    pub limit: AtomicU32,
+    pub held: AtomicU32,
+}
+
+/// Changes to several queues that happen together or not at all.
+#[derive(Debug, Default)]
+pub struct Move {
+    pub publishes: Vec<(Message, SmallVec<[QueueRef; 1]>)>,
+    pub settlements: Vec<Settlement>,
+}
+
+/// Names a move while the shard that began it sees it through.
+#[derive(Clone, Copy, Debug)]
+pub struct MoveKey {
+    pub shard: ShardId,
+    pub slot: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub queue: QueueId,
+    pub messages: u64,
+    pub body_bytes: u64,
+}
+
+/// One shard's part of a move.
+#[derive(Debug, Default)]
+pub struct Share {
+    /// A move that was logged is answered with `Notice::Landed`.
+    pub logged_as: Option<MoveId>,
+    pub room: Vec<Room>,
+    pub publishes: Vec<(Message, SmallVec<[QueueId; 2]>)>,
+    pub settlements: Vec<Settlement>,
+}
+
+impl MessageId {
+    const SEQ_BITS: u32 = 56;
+
+    #[inline]
+    pub fn new(lane: u8, seq: u64) -> Self {
+        Self(u64::from(lane) << Self::SEQ_BITS | seq)
+    }
+
+    #[inline]
+    pub fn lane(self) -> u8 {
+        (self.0 >> Self::SEQ_BITS) as u8
+    }
+
+    #[inline]
+    pub fn seq(self) -> u64 {
+        self.0 & ((1 << Self::SEQ_BITS) - 1)
+    }
+}
+
+impl Settlement {
+    pub fn seqs(&self) -> Range<u64> {
+        self.first.seq()..self.first.seq() + u64::from(self.count)
+    }
+
+    /// Extends this run by the next, if that follows it.
+    #[inline]
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let follows = self.first.0 + u64::from(self.count) == next.first.0
+            && (self.queue.id, self.consumer, self.verdict)
+                == (next.queue.id, next.consumer, next.verdict);
+        if follows {
+            self.count += next.count;
+            self.body_bytes += next.body_bytes;
+        }
+        follows
+    }
+}
+
+impl SharedPrefetch {
+    pub fn has_room(&self) -> bool {
+        self.allows(self.held.load(Relaxed))
+    }
+
+    pub fn try_take(&self) -> bool {
+        self.held.fetch_update(Relaxed, Relaxed, |held| self.allows(held).then(|| held + 1)).is_ok()
+    }
+
+    /// Says whether a queue may have found no room, and so must be told that there is some.
+    pub fn give_back(&self, count: u32) -> bool {
+        !self.allows(self.held.fetch_sub(count, Relaxed))
+    }
+
+    fn allows(&self, held: u32) -> bool {
+        let limit = self.limit.load(Relaxed);
+        limit == 0 || held < limit
+    }
+}

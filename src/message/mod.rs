@@ -1,0 +1,157 @@
+//! The message: the publisher's own bytes, and views that read them in place.
+
+mod properties;
+mod reader;
+mod table;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use properties::Properties;
+pub use reader::Reader;
+pub use table::{Array, Table, TableBuf, Value};
+
+/// One slice of a read buffer or of a mapped segment. It begins with the route and ends with the
+/// body; framing may lie between the three parts.
+#[derive(Clone, Debug)]
+pub struct Message {
+    bytes: Bytes,
+    properties: Range<u32>,
+    body_start: u32,
+    route_len: u16,
+    traits: Traits,
+}
+
+/// A message's parts, borrowed. This is also how the store encodes it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Parts<'a> {
+    pub traits: Traits,
+    /// The exchange and the routing key as two short strings, ready to copy into a delivery.
+    #[serde(with = "serde_bytes")]
+    pub route: &'a [u8],
+    /// The property flags and the properties, as in a content header.
+    #[serde(with = "serde_bytes")]
+    pub properties: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    pub body: &'a [u8],
+}
+
+/// What queues need from the properties, noted once so that they need not parse them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    pub persistent: bool,
+    pub expires: bool,
+    pub priority: u8,
+}
+
+impl Message {
+    /// Shares `buffer`, within which the parts must lie, in order.
+    #[inline]
+    pub fn within(buffer: &Bytes, parts: Parts<'_>) -> Self {
+        let start = parts.route.as_ptr().addr();
+        let offset = |part: &[u8]| (part.as_ptr().addr() - start) as u32;
+        let (properties, body_start) = (offset(parts.properties), offset(parts.body));
+        let from = start - buffer.as_ptr().addr();
+        Self {
+            bytes: buffer.slice(from..from + body_start as usize + parts.body.len()),
+            properties: properties..properties + parts.properties.len() as u32,
+            body_start,
+            route_len: parts.route.len() as u16,
+            traits: parts.traits,
+        }
+    }
+
+    /// Copies the parts into an allocation of their own.
+    pub fn copied(parts: Parts<'_>) -> Self {
+        let bytes = [parts.route, parts.properties, parts.body].concat();
+        Self::joined(bytes, parts.route.len(), parts.properties.len(), parts.traits)
+    }
+
+    /// Takes over bytes that hold the route, the properties and the body with nothing between.
+    pub fn joined(bytes: Vec<u8>, route_len: usize, properties_len: usize, traits: Traits) -> Self {
+        let body_start = (route_len + properties_len) as u32;
+        let properties = route_len as u32..body_start;
+        Self { bytes: bytes.into(), properties, body_start, route_len: route_len as u16, traits }
+    }
+
+    /// A message with this body under another route and other properties.
+    pub fn rewritten(&self, exchange: &[u8], key: &[u8], properties: &Properties<'_>) -> Self {
+        let route = [&[exchange.len() as u8], exchange, &[key.len() as u8], key].concat();
+        let (traits, properties) = (properties.traits(), properties.encode());
+        Self::copied(Parts { traits, route: &route, properties: &properties, body: self.body() })
+    }
+
+    /// Lets go of the buffer that the message came in, so that 20 bytes cannot pin all of it.
+    pub fn detach(&mut self) {
+        let gapless = self.properties.start == u32::from(self.route_len)
+            && self.properties.end == self.body_start;
+        if !gapless {
+            *self = Self::copied(self.parts());
+        }
+    }
+
+    #[inline]
+    pub fn parts(&self) -> Parts<'_> {
+        Parts {
+            traits: self.traits,
+            route: &self.bytes[..usize::from(self.route_len)],
+            properties: &self.bytes[self.properties.start as usize..self.properties.end as usize],
+            body: self.body(),
+        }
+    }
+
+    #[inline]
+    pub fn traits(&self) -> Traits {
+        self.traits
+    }
+
+    /// The exchange and the routing key.
+    #[inline]
+    pub fn route(&self) -> (&[u8], &[u8]) {
+        let mut route = Reader(&self.bytes[..usize::from(self.route_len)]);
+        (route.short().unwrap_or_default(), route.short().unwrap_or_default())
+    }
+
+    /// Properties are checked when they are published, so here they parse.
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::parse(self.parts().properties).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.bytes[self.body_start as usize..]
+    }
+
+    /// A piece of this message that can outlive it.
+    pub fn share(&self, piece: &[u8]) -> Bytes {
+        self.bytes.slice_ref(piece)
+    }
+
+    /// The memory that holding this message costs, which is also what it costs in credit.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + 2 * size_of::<Self>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_detached_message_keeps_its_parts_and_frees_the_buffer() {
+        let buffer = Bytes::from(b"--\x01x\x03key--\0\0--body--".to_vec());
+        let (route, properties, body) = (&buffer[2..8], &buffer[10..12], &buffer[14..18]);
+        let parts = Parts { traits: Traits::default(), route, properties, body };
+        let mut message = Message::within(&buffer, parts);
+        assert!(!buffer.is_unique());
+
+        message.detach();
+
+        assert!(buffer.is_unique());
+        assert_eq!(message.route(), (&b"x"[..], &b"key"[..]));
+        assert_eq!((message.parts().properties, message.body()), (&b"\0\0"[..], &b"body"[..]));
+    }
+}

@@ -1,0 +1,169 @@
+//! The properties of the basic class, read in place.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::{Reader, Table, Traits};
+
+/// Each property's value without its length. Absent and empty stay distinct.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Properties<'a>([Option<&'a [u8]>; SHAPES.len()]);
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Short,
+    Long,
+    Fixed(usize),
+}
+
+use Shape::{Fixed, Long, Short};
+
+/// In the order of the flags, from the highest bit down.
+const SHAPES: [Shape; 14] = [
+    Short,    // content-type
+    Short,    // content-encoding
+    Long,     // headers
+    Fixed(1), // delivery-mode
+    Fixed(1), // priority
+    Short,    // correlation-id
+    Short,    // reply-to
+    Short,    // expiration
+    Short,    // message-id
+    Fixed(8), // timestamp
+    Short,    // type
+    Short,    // user-id
+    Short,    // app-id
+    Short,    // cluster-id
+];
+
+const HEADERS: usize = 2;
+const DELIVERY_MODE: usize = 3;
+const PRIORITY: usize = 4;
+const REPLY_TO: usize = 6;
+const EXPIRATION: usize = 7;
+const USER_ID: usize = 11;
+
+impl<'a> Properties<'a> {
+    /// Does not look inside the headers: see `Table::check`.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        let mut flags = reader.u16()?;
+        let mut properties = Self::default();
+        while flags != 0 {
+            let index = flags.leading_zeros() as usize;
+            flags ^= 0x8000 >> index;
+            properties.0[index] = Some(match SHAPES.get(index)? {
+                Short => reader.short()?,
+                Long => reader.long()?,
+                Fixed(len) => reader.take(*len)?,
+            });
+        }
+        reader.0.is_empty().then_some(properties)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = vec![0, 0];
+        let mut flags = 0u16;
+        for (index, value) in self.0.iter().enumerate() {
+            let Some(value) = value else { continue };
+            flags |= 0x8000 >> index;
+            match SHAPES[index] {
+                Short => bytes.put_u8(value.len() as u8),
+                Long => bytes.put_u32(value.len() as u32),
+                Fixed(_) => {}
+            }
+            bytes.put_slice(value);
+        }
+        bytes[..2].copy_from_slice(&flags.to_be_bytes());
+        bytes
+    }
+
+    #[inline]
+    pub fn traits(&self) -> Traits {
+        Traits {
+            persistent: self.0[DELIVERY_MODE] == Some(&[2]),
+            expires: self.0[EXPIRATION].is_some(),
+            priority: self.0[PRIORITY].map_or(0, |priority| priority[0]),
+        }
+    }
+
+    /// Empty if the message has none.
+    #[inline]
+    pub fn headers(&self) -> Table<'a> {
+        Table(self.0[HEADERS].unwrap_or_default())
+    }
+
+    pub fn reply_to(&self) -> Option<&'a [u8]> {
+        self.0[REPLY_TO]
+    }
+
+    pub fn expiration(&self) -> Option<&'a [u8]> {
+        self.0[EXPIRATION]
+    }
+
+    /// The expiration, if it is there and is a number of milliseconds.
+    pub fn ttl(&self) -> Option<Duration> {
+        str::from_utf8(self.expiration()?).ok()?.parse().ok().map(Duration::from_millis)
+    }
+
+    pub fn user_id(&self) -> Option<&'a [u8]> {
+        self.0[USER_ID]
+    }
+
+    pub fn set_headers(&mut self, headers: Table<'a>) {
+        self.0[HEADERS] = Some(headers.0);
+    }
+
+    pub fn set_reply_to(&mut self, address: &'a [u8]) {
+        self.0[REPLY_TO] = Some(address);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amq_protocol::frame::WriteContext;
+    use amq_protocol::protocol::basic::{AMQPProperties, gen_properties};
+    use amq_protocol::types::{AMQPValue, FieldTable};
+
+    use super::*;
+    use crate::message::Value;
+
+    #[test]
+    fn any_set_of_properties_reads_and_writes_as_amq_protocol_does() {
+        let mut headers = FieldTable::default();
+        headers.insert("n".into(), AMQPValue::ShortInt(7));
+        let setters: [&dyn Fn(AMQPProperties) -> AMQPProperties; 8] = [
+            &|p| p.with_content_type("".into()),
+            &|p| p.with_headers(headers.clone()),
+            &|p| p.with_delivery_mode(2),
+            &|p| p.with_priority(9),
+            &|p| p.with_expiration("60".into()),
+            &|p| p.with_timestamp(5),
+            &|p| p.with_user_id("guest".into()),
+            &|p| p.with_cluster_id("c".into()),
+        ];
+        for chosen in 0..=u8::MAX {
+            let has = |index: usize| chosen >> index & 1 == 1;
+            let source = (0..8).filter(|index| has(*index));
+            let source = source.fold(AMQPProperties::default(), |p, index| setters[index](p));
+            let bytes = gen_properties(&source)(WriteContext::from(Vec::new())).unwrap().write;
+
+            let read = Properties::parse(&bytes).unwrap();
+
+            assert_eq!(read.encode(), bytes);
+            assert_eq!(read.headers().get("n"), has(1).then_some(Value::Int(7)));
+            let priority = if has(3) { 9 } else { 0 };
+            assert_eq!(read.traits(), Traits { persistent: has(2), expires: has(4), priority });
+            assert_eq!(read.ttl(), has(4).then_some(Duration::from_millis(60)));
+            assert_eq!(read.user_id(), has(6).then_some(&b"guest"[..]));
+            assert!(Properties::parse(&bytes[..bytes.len() - 1]).is_none());
+        }
+    }
+
+    #[test]
+    fn flags_beyond_the_basic_class_are_malformed() {
+        assert!(Properties::parse(&[0, 1, 0, 0]).is_none());
+    }
+}

@@ -1,0 +1,154 @@
+//! Sees moves through: changes to several queues, on any shards, that a crash must not split.
+//!
+//! 1. Each shard concerned reserves room, and syncs the messages that the move settles.
+//! 2. This shard syncs one record of the whole move. From here on, recovery would finish it.
+//! 3. Each shard applies its share. The record is kept until all of them have synced theirs.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use crate::base::{ChannelId, Name, QueueId, QueueRef, Refusal, ShardId};
+use crate::mail::{Answer, Move, MoveKey, Post, Request, Room, Settlement, Share, Verdict};
+use crate::store::{LaneId, Mark, MoveId, Store};
+
+#[derive(Debug, Default)]
+pub struct Mover {
+    moves: Slab<Underway>,
+    /// In the order of their numbers, which is the order in which queues must take them.
+    syncing: VecDeque<(Mark, usize)>,
+}
+
+#[derive(Debug)]
+struct Underway {
+    from: ChannelId,
+    changes: Move,
+    shares: BTreeMap<ShardId, Share>,
+    /// The shards that have yet to finish the present step.
+    awaited: usize,
+    full: Option<Name>,
+    logged_as: Option<MoveId>,
+}
+
+impl Mover {
+    pub fn begin(&mut self, from: ChannelId, changes: Move, post: &mut Post) {
+        let shares = share_out(&changes);
+        if shares.is_empty() {
+            return post.answer(Some(from), Ok(Answer::Done));
+        }
+        let key = MoveKey { shard: post.home, slot: self.moves.vacant_key() };
+        for (shard, share) in &shares {
+            // On this shard, the log's own order puts an enqueue before the move that settles it.
+            let sync = *shard != post.home && share.settlements.iter().any(is_final_and_durable);
+            post.requests.push(*shard, Request::Prepare { key, room: share.room.clone(), sync });
+        }
+        let awaited = shares.len();
+        self.moves.insert(Underway { from, changes, shares, awaited, full: None, logged_as: None });
+    }
+
+    pub fn prepared(
+        &mut self,
+        key: MoveKey,
+        by: ShardId,
+        full: Option<Name>,
+        store: &mut Store,
+        post: &mut Post,
+    ) {
+        let underway = &mut self.moves[key.slot];
+        if full.is_some() {
+            underway.shares.remove(&by);
+            underway.full = full;
+        }
+        underway.awaited -= 1;
+        if underway.awaited > 0 {
+            return;
+        }
+        if let Some(queue) = underway.full.take() {
+            return self.moves.remove(key.slot).abort(queue, post);
+        }
+        underway.logged_as = log(&underway.changes, store);
+        match underway.logged_as {
+            Some(_) => self.syncing.push_back((store.hurry(), key.slot)),
+            None => self.moves.remove(key.slot).apply(key, post),
+        }
+    }
+
+    pub fn advance(&mut self, store: &Store, post: &mut Post) {
+        while let Some((_, slot)) = self.syncing.pop_front_if(|(mark, _)| store.is_synced(*mark)) {
+            self.moves[slot].apply(MoveKey { shard: post.home, slot }, post);
+        }
+    }
+
+    pub fn landed(&mut self, key: MoveKey, store: &mut Store) {
+        self.moves[key.slot].awaited -= 1;
+        if self.moves[key.slot].awaited == 0 {
+            store.close_move(self.moves.remove(key.slot).logged_as.expect("only these land"));
+        }
+    }
+}
+
+impl Underway {
+    fn apply(&mut self, key: MoveKey, post: &mut Post) {
+        (self.awaited, self.changes) = (self.shares.len(), Move::default());
+        for (shard, share) in std::mem::take(&mut self.shares) {
+            let share = Share { logged_as: self.logged_as, ..share };
+            post.requests.push(shard, Request::Apply(key, Box::new(share)));
+        }
+        post.answer(Some(self.from), Ok(Answer::Done));
+    }
+
+    fn abort(self, full: Name, post: &mut Post) {
+        for (shard, share) in self.shares {
+            post.requests.push(shard, Request::Abort(share.room));
+        }
+        for settlement in self.changes.settlements {
+            post.settle(Settlement { verdict: Verdict::Requeue, ..settlement });
+        }
+        post.answer(Some(self.from), Err(Refusal::QueueFull(full)));
+    }
+}
+
+fn share_out(changes: &Move) -> BTreeMap<ShardId, Share> {
+    let mut shares: BTreeMap<ShardId, Share> = BTreeMap::new();
+    let mut rooms: BTreeMap<QueueRef, Room> = BTreeMap::new();
+    for (message, queues) in &changes.publishes {
+        for run in queues.chunk_by(|a, b| a.shard == b.shard) {
+            let ids = run.iter().map(|queue| queue.id).collect();
+            shares.entry(run[0].shard).or_default().publishes.push((message.clone(), ids));
+        }
+        for queue in queues {
+            let empty = Room { queue: queue.id, messages: 0, body_bytes: 0 };
+            let room = rooms.entry(*queue).or_insert(empty);
+            room.messages += 1;
+            room.body_bytes += message.body().len() as u64;
+        }
+    }
+    for (queue, room) in rooms {
+        shares.entry(queue.shard).or_default().room.push(room);
+    }
+    for settlement in &changes.settlements {
+        shares.entry(settlement.queue.shard).or_default().settlements.push(settlement.clone());
+    }
+    shares
+}
+
+/// Logs what must outlive a crash, if anything must.
+fn log(changes: &Move, store: &mut Store) -> Option<MoveId> {
+    let persistent = changes.publishes.iter().filter(|(message, _)| message.traits().persistent);
+    let publishes = persistent.map(|(message, queues)| {
+        let durable = queues.iter().filter(|queue| queue.durable).map(|queue| queue.id);
+        (message.parts(), durable.collect::<SmallVec<[QueueId; 2]>>())
+    });
+    let publishes: Vec<_> = publishes.filter(|(_, queues)| !queues.is_empty()).collect();
+    let settled = changes.settlements.iter().filter(|settlement| is_final_and_durable(settlement));
+    let settles = settled.map(|settlement| {
+        (LaneId { queue: settlement.queue.id, index: settlement.first.lane() }, settlement.seqs())
+    });
+    let settles: Vec<_> = settles.collect();
+    (!publishes.is_empty() || !settles.is_empty()).then(|| store.open_move(publishes, settles))
+}
+
+fn is_final_and_durable(settlement: &Settlement) -> bool {
+    settlement.queue.durable && settlement.verdict != Verdict::Requeue
+}

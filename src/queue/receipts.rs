@@ -1,0 +1,51 @@
+//! Notices that must wait for the disk: confirms above all.
+
+use std::collections::VecDeque;
+
+use crate::mail::{Notice, Post};
+use crate::store::{Mark, Store};
+
+#[derive(Debug, Default)]
+pub struct Receipts {
+    /// Free to go, but kept to the end of the batch so that runs of confirms merge.
+    free: VecDeque<(Mark, Notice)>,
+    syncing: VecDeque<(Mark, Notice)>,
+    /// Withholding these is what slows publishers to the pace of the disk.
+    throttled: VecDeque<(Mark, Notice)>,
+}
+
+impl Receipts {
+    /// `mark` is the store's present one, or `None` if nothing needs a sync.
+    #[inline]
+    pub fn add(&mut self, notice: Notice, mark: Option<Mark>, throttled: bool) {
+        let waiting = match (throttled, mark) {
+            (true, _) => &mut self.throttled,
+            (false, Some(_)) => &mut self.syncing,
+            (false, None) => &mut self.free,
+        };
+        let mark = mark.unwrap_or_default();
+        if let (Some((last_mark, Notice::Accepted(last))), Notice::Accepted(next)) =
+            (waiting.back_mut(), &notice)
+            && *last_mark == mark
+            && last.absorb(next)
+        {
+            return;
+        }
+        waiting.push_back((mark, notice));
+    }
+
+    pub fn release(&mut self, store: &Store, post: &mut Post) {
+        // A confirm lets the publisher discard its copy, so it waits for the sync. A finished
+        // write is not enough: until the sync returns, a power cut can still take those bytes.
+        let mut release = |waiting: &mut VecDeque<(Mark, Notice)>| {
+            while let Some((_, notice)) = waiting.pop_front_if(|(mark, _)| store.is_synced(*mark)) {
+                post.notices.push(notice.shard(), notice);
+            }
+        };
+        release(&mut self.free);
+        release(&mut self.syncing);
+        if !store.is_congested() {
+            release(&mut self.throttled);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A shard's thread: one glommio task that runs a turn each time it is woken.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use glommio::timer::Timer;
+use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+
+use super::Shared;
+use super::files::Files;
+use super::mailbox::{Envelope, Mailbox};
+use super::sockets::Sockets;
+use crate::base::{ShardId, Time};
+use crate::shard::{Effects, Setup, Shard};
+
+struct Driver {
+    shard: Shard,
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
+    sockets: Sockets,
+    files: Rc<Files>,
+    effects: Effects,
+    timer: Timer,
+    /// What the timer is set for.
+    armed: Time,
+    rest: Rest,
+    closing: Option<mpsc::Sender<()>>,
+    sealing: Option<mpsc::Sender<()>>,
+}
+
+/// Notices when a busy spell is over, so that its memory can go back to the system.
+struct Rest {
+    due: Time,
+    work_at_last_check: usize,
+    work_at_last_rest: usize,
+}
+
+const BLOCKING_THREADS: usize = 3;
+const IO_MEMORY: usize = 256 << 10;
+/// Long enough to be registered with the reactor, and short enough to be due when it looks.
+const AT_ONCE: Duration = Duration::from_nanos(200);
+const REST_INTERVAL: Duration = Duration::from_secs(1);
+/// Work is counted in bytes of traffic.
+const BUSY_WORK: usize = 256 << 10;
+const ENVELOPE_WORK: usize = 1 << 10;
+
+/// Runs a shard for as long as the process lives. `started` hears once whether it could start.
+pub fn run(
+    id: ShardId,
+    setup: Setup,
+    shared: Arc<Shared>,
+    started: mpsc::Sender<Result<(), String>>,
+) {
+    let builder = LocalExecutorBuilder::new(Placement::Unbound)
+        .io_memory(IO_MEMORY)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+    let executor = match builder.make() {
+        Ok(executor) => executor,
+        Err(error) => return drop(started.send(Err(error.to_string()))),
+    };
+    executor.run(async {
+        let now = shared.clock.now();
+        let mut driver = Driver {
+            shard: setup.build(now),
+            mailbox: shared.mailboxes[id.index()].clone(),
+            sockets: Sockets::default(),
+            files: Files::new(id, shared.clone()),
+            effects: Effects::default(),
+            timer: Timer::new(Duration::ZERO),
+            armed: Time(0),
+            rest: Rest { due: now + REST_INTERVAL, work_at_last_check: 0, work_at_last_rest: 0 },
+            closing: None,
+            sealing: None,
+            shared,
+        };
+        started.send(Ok(())).ok();
+        poll_fn(|cx| -> Poll<()> {
+            driver.turn();
+            driver.sleep(cx);
+            Poll::Pending
+        })
+        .await;
+    });
+}
+
+impl Driver {
+    fn turn(&mut self) {
+        let now = self.shared.clock.now();
+        for envelope in self.mailbox.clone().take() {
+            self.open(envelope, now);
+        }
+        self.sockets.read(&mut self.shard);
+        self.shard.turn(now, &mut self.effects);
+
+        for (to, parcel) in self.effects.parcels.drain(..) {
+            self.shared.send(to, Envelope::Parcel(parcel));
+        }
+        self.effects.jobs.drain(..).for_each(|job| self.files.start(job));
+        self.effects.sockets.drain(..).for_each(|slot| self.sockets.serve(slot, &mut self.shard));
+
+        self.closing.take_if(|_| self.shard.is_deserted());
+        self.sealing.take_if(|_| self.shard.is_sealed());
+        if self.rest.is_due(self.sockets.traffic, now) {
+            self.shard.rest();
+            mimalloc::collect(true);
+        }
+    }
+
+    fn open(&mut self, envelope: Envelope, now: Time) {
+        self.sockets.traffic += ENVELOPE_WORK;
+        match envelope {
+            Envelope::Parcel(parcel) => self.shard.receive(parcel),
+            Envelope::Done(done) => self.shard.complete(done),
+            Envelope::Ready(slot) => self.sockets.ready(slot, &mut self.shard),
+            Envelope::Accepted(socket, peer) => {
+                self.sockets.add(self.shard.accept(peer, now), socket, self.mailbox.clone());
+            }
+            Envelope::Shortage(shortage) => self.shard.set_shortage(shortage),
+            Envelope::Count(reply) => _ = reply.send(self.shard.counts()),
+            Envelope::CloseConnections(done) => {
+                self.shard.close_connections();
+                self.closing = Some(done);
+            }
+            Envelope::Seal(done) => {
+                self.shard.seal();
+                self.sealing = Some(done);
+            }
+        }
+    }
+
+    /// A task that wakes itself runs again before glommio submits or reaps any I/O. So even with
+    /// work in hand, this one waits for a timer, which only the reactor can fire.
+    fn sleep(&mut self, cx: &mut Context<'_>) {
+        let mut due = self.shard.deadline().min(self.rest.due);
+        let now = self.shared.clock.now();
+        if due <= now || self.sockets.has_input() || !self.mailbox.watch(cx.waker()) {
+            due = now;
+        }
+        if self.armed <= now || due < self.armed {
+            let mut delay = due.since(now).clamp(AT_ONCE, Duration::from_hours(1));
+            self.armed = now + delay;
+            loop {
+                self.timer.reset(delay);
+                if Pin::new(&mut self.timer).poll(cx).is_pending() {
+                    break;
+                }
+                delay *= 2;
+            }
+        }
+    }
+}
+
+impl Rest {
+    fn is_due(&mut self, work: usize, now: Time) -> bool {
+        if self.due == Time::NEVER && work - self.work_at_last_rest >= BUSY_WORK {
+            self.due = now + REST_INTERVAL;
+        }
+        if now < self.due {
+            return false;
+        }
+        let is_quiet = work - std::mem::replace(&mut self.work_at_last_check, work) < BUSY_WORK;
+        self.due = Time::NEVER;
+        if is_quiet {
+            self.work_at_last_rest = work;
+        } else {
+            self.due = now + REST_INTERVAL;
+        }
+        is_quiet
+    }
+}

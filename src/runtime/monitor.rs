@@ -1,0 +1,72 @@
+//! Watches memory and disk, and says when publishers must wait.
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Shared;
+use super::mailbox::Envelope;
+use crate::amqp091::Shortage;
+use crate::config::Limits;
+
+#[derive(Debug)]
+pub struct Monitor {
+    memory_max: u64,
+    disk_free_min: u64,
+    shortage: Option<Shortage>,
+}
+
+/// The rest is for the page cache, which serves backlogs, and for what is already in flight.
+const MEMORY_PERCENT: u64 = 60;
+
+impl Monitor {
+    pub fn new(limits: &Limits) -> Self {
+        let default = || memory_available() / 100 * MEMORY_PERCENT;
+        let memory_max = limits.memory.map_or_else(default, |limit| limit as u64);
+        Self { memory_max, disk_free_min: limits.disk_free as u64, shortage: None }
+    }
+
+    pub fn check(&mut self, shared: &Shared) {
+        let disk_free = rustix::fs::statvfs(shared.data_dir.root())
+            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let shortage = if disk_free < self.disk_free_min || shared.starved_jobs.load(Relaxed) > 0 {
+            Some(Shortage::Disk)
+        } else {
+            memory_used().filter(|used| *used > self.memory_max).map(|_| Shortage::Memory)
+        };
+        if std::mem::replace(&mut self.shortage, shortage) != shortage {
+            match shortage {
+                Some(shortage) => tracing::warn!("publishers are blocked: {}", shortage.reason()),
+                None => tracing::info!("publishers are no longer blocked"),
+            }
+            shared.send_to_all(|| Envelope::Shortage(shortage));
+        }
+    }
+}
+
+/// Resident memory that no file backs. The kernel can take mapped segments back by itself.
+fn memory_used() -> Option<u64> {
+    let statm = fs::read_to_string("/proc/self/statm").ok()?;
+    let mut pages = statm.split(' ').skip(1).map(|field| field.parse::<u64>().ok());
+    let (resident, shared) = (pages.next()??, pages.next()??);
+    Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
+}
+
+/// The machine's memory, or the lowest limit of any cgroup that this process is in.
+fn memory_available() -> u64 {
+    let system = rustix::system::sysinfo();
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+            ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
+            ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let limits = limits.flat_map(|(root, group, file)| {
+        Path::new(group).ancestors().filter_map(move |group| {
+            let path = format!("{root}{}/{file}", group.display());
+            fs::read_to_string(path).ok()?.trim().parse().ok()
+        })
+    });
+    limits.fold(system.totalram * u64::from(system.mem_unit), u64::min)
+}

@@ -1,0 +1,145 @@
+//! A shard's connections, and which of them need attention.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use slab::Slab;
+
+use crate::amqp091::{Connection, Context};
+use crate::base::{ChannelId, ConnectionId, Time, Timers};
+use crate::mail::Notice;
+
+#[derive(Debug, Default)]
+pub struct Connections {
+    slots: Slab<Entry>,
+    accepted: u32,
+    timers: Timers<usize>,
+    /// These may be able to act on their input.
+    runnable: VecDeque<usize>,
+    /// Something has happened to these in this turn.
+    touched: Vec<usize>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    connection: Box<Connection>,
+    armed: Time,
+    is_runnable: bool,
+    is_touched: bool,
+}
+
+impl Connections {
+    pub fn accept(&mut self, peer: SocketAddr, cx: &mut Context) -> usize {
+        self.accepted = self.accepted.wrapping_add(1);
+        let slot = self.slots.vacant_key();
+        let id = ConnectionId { shard: cx.post.home, slot: slot as u32, serial: self.accepted };
+        let connection = Box::new(Connection::new(id, peer, cx));
+        self.slots.insert(Entry {
+            connection,
+            armed: Time::NEVER,
+            is_runnable: false,
+            is_touched: false,
+        });
+        self.update(slot, |_| {});
+        slot
+    }
+
+    pub fn remove(&mut self, slot: usize, cx: &mut Context) {
+        let mut entry = self.slots.remove(slot);
+        entry.connection.vanish(cx);
+        self.timers.set(slot, &mut entry.armed, Time::NEVER);
+    }
+
+    pub fn get(&self, slot: usize) -> &Connection {
+        &self.slots[slot].connection
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.slots.iter().map(|(_, entry)| &*entry.connection)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    #[inline]
+    pub fn update(&mut self, slot: usize, act: impl FnOnce(&mut Connection)) {
+        let entry = &mut self.slots[slot];
+        act(&mut entry.connection);
+        if !std::mem::replace(&mut entry.is_touched, true) {
+            self.touched.push(slot);
+        }
+        if entry.connection.is_stalled() && !std::mem::replace(&mut entry.is_runnable, true) {
+            self.runnable.push_back(slot);
+        }
+    }
+
+    /// A write leaves nothing more to do, unless the connection was waiting for it.
+    pub fn wrote(&mut self, slot: usize, len: usize, cx: &mut Context) {
+        let connection = &mut self.slots[slot].connection;
+        connection.wrote(len, cx);
+        if connection.is_stalled() {
+            self.update(slot, |_| {});
+        }
+    }
+
+    pub fn update_all(&mut self, mut act: impl FnMut(&mut Connection)) {
+        let slots: Vec<_> = self.slots.iter().map(|(slot, _)| slot).collect();
+        slots.into_iter().for_each(|slot| self.update(slot, &mut act));
+    }
+
+    #[inline]
+    pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
+        let slot = to.connection.slot as usize;
+        match self.slots.get(slot).is_some_and(|entry| entry.connection.id() == to.connection) {
+            true => self.update(slot, |connection| connection.notice(to, notice, cx)),
+            false => Connection::bounce(&notice, cx),
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        while let Some(slot) = self.timers.due(cx.now) {
+            self.timers.set(slot, &mut self.slots[slot].armed, Time::NEVER);
+            self.update(slot, |connection| connection.tick(cx));
+        }
+    }
+
+    pub fn has_runnable(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
+    /// Lets the connection whose turn it is act on some of its input.
+    pub fn resume_next(&mut self, cx: &mut Context) {
+        let Some(slot) = self.runnable.pop_front() else { return };
+        let Some(entry) = self.slots.get_mut(slot).filter(|entry| entry.is_runnable) else {
+            return;
+        };
+        entry.is_runnable = entry.connection.resume(cx);
+        if entry.is_runnable {
+            self.runnable.push_back(slot);
+        }
+        if !std::mem::replace(&mut entry.is_touched, true) {
+            self.touched.push(slot);
+        }
+    }
+
+    /// Lists the connections whose sockets need a look.
+    pub fn end_turn(&mut self, cx: &mut Context, sockets: &mut Vec<usize>) {
+        for slot in self.touched.drain(..) {
+            let Some(entry) = self.slots.get_mut(slot).filter(|entry| entry.is_touched) else {
+                continue;
+            };
+            entry.is_touched = false;
+            self.timers.set(slot, &mut entry.armed, entry.connection.end_turn(cx));
+            sockets.push(slot);
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        if self.runnable.is_empty() && self.touched.is_empty() {
+            self.timers.next()
+        } else {
+            Time(0)
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! One core's connections and queues, and the turn that joins them.
+//!
+//! Whoever drives a shard feeds it input, parcels and finished jobs, calls `turn`, and carries out
+//! the effects: parcels first, then jobs and sockets. It calls `turn` again by `deadline`.
+
+mod connections;
+mod registrar;
+mod setup;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::amqp091::{Connection, Context, Shortage};
+use crate::base::{ShardId, Time};
+use crate::mail::{Notice, Parcel, Request, WRITER_SHARD};
+use crate::queue::{Host, QueueCounts};
+use crate::store::{Done, Job, StoreCounts};
+use crate::topology::Change;
+use connections::Connections;
+use registrar::Registrar;
+
+pub use setup::Setup;
+
+#[derive(Debug)]
+pub struct Shard {
+    cx: Context,
+    connections: Connections,
+    host: Host,
+    /// On one shard only.
+    registrar: Option<Box<Registrar>>,
+    /// How many batches of changes this shard's topology has had.
+    version: u64,
+    parcels: VecDeque<Parcel>,
+    /// Spare trays for the shard's mail to itself.
+    requests: Vec<Request>,
+    notices: Vec<Notice>,
+    /// Earlier epochs' logs are kept until this shard reports its first checkpoint.
+    owes_checkpoint: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    Serving,
+    Sealing,
+    Sealed,
+}
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub parcels: Vec<(ShardId, Parcel)>,
+    pub jobs: Vec<Job>,
+    /// The connections that may have output, or want something else of their sockets.
+    pub sockets: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub connections: u64,
+    pub published: u64,
+    pub delivered: u64,
+    pub blocked: bool,
+    pub queues: QueueCounts,
+    pub store: StoreCounts,
+}
+
+/// Bounds a turn. In each round, one connection acts on some input and the mail is read.
+const ROUNDS_MAX: usize = 256;
+
+impl Shard {
+    /// Returns the connection's slot.
+    pub fn accept(&mut self, peer: SocketAddr, now: Time) -> usize {
+        self.cx.now = now;
+        self.connections.accept(peer, &mut self.cx)
+    }
+
+    pub fn connection(&self, slot: usize) -> &Connection {
+        self.connections.get(slot)
+    }
+
+    /// `read` fills a buffer and returns how much it put there.
+    pub fn read(&mut self, slot: usize, read: impl FnOnce(&mut [u8]) -> usize) {
+        self.connections.update(slot, |connection| connection.read(&mut self.cx, read));
+    }
+
+    /// Lists a connection among the next turn's sockets.
+    pub fn touch(&mut self, slot: usize) {
+        self.connections.update(slot, |_| {});
+    }
+
+    pub fn wrote(&mut self, slot: usize, len: usize) {
+        self.connections.wrote(slot, len, &mut self.cx);
+    }
+
+    /// The socket is closed, and its slot is free.
+    pub fn disconnect(&mut self, slot: usize) {
+        self.connections.remove(slot, &mut self.cx);
+    }
+
+    pub fn receive(&mut self, mut parcel: Parcel) {
+        self.learn(std::mem::take(&mut parcel.changes));
+        self.parcels.push_back(parcel);
+    }
+
+    pub fn complete(&mut self, done: Done) {
+        match &mut self.registrar {
+            Some(registrar) if done.job.is_for_definitions() => {
+                registrar.definitions.complete(done.job)
+            }
+            _ => self.host.store_mut().complete(done),
+        }
+    }
+
+    pub fn set_shortage(&mut self, shortage: Option<Shortage>) {
+        self.cx.shortage = shortage;
+        self.connections.update_all(|_| {});
+    }
+
+    pub fn turn(&mut self, now: Time, effects: &mut Effects) {
+        self.cx.now = now;
+        self.connections.tick(&mut self.cx);
+        self.host.begin_turn(now, &mut self.cx.post);
+        while let Some(mut parcel) = self.parcels.pop_front_if(|next| next.version <= self.version)
+        {
+            self.handle_requests(&mut parcel.requests);
+            self.handle_notices(&mut parcel.notices);
+        }
+        for _ in 0..ROUNDS_MAX {
+            self.connections.resume_next(&mut self.cx);
+            if !self.read_own_mail() && !self.connections.has_runnable() {
+                break;
+            }
+        }
+        self.flush(effects);
+    }
+
+    /// When the next turn is due, if nothing comes first.
+    pub fn deadline(&self) -> Time {
+        let can_open = |parcel: &Parcel| parcel.version <= self.version;
+        if !self.cx.post.is_empty() || self.parcels.front().is_some_and(can_open) {
+            return Time(0);
+        }
+        let definitions = self.registrar.as_ref().map(|registrar| registrar.definitions.deadline());
+        self.connections
+            .deadline()
+            .min(self.host.deadline())
+            .min(definitions.unwrap_or(Time::NEVER))
+    }
+
+    /// Gives back memory that only a busy shard needs.
+    pub fn rest(&mut self) {
+        self.cx.buffers.clear();
+    }
+
+    /// The first step of a clean stop.
+    pub fn close_connections(&mut self) {
+        self.connections.update_all(|connection| connection.shut_down(&mut self.cx));
+    }
+
+    /// Whether the first step is over, and its mail has gone.
+    pub fn is_deserted(&self) -> bool {
+        self.connections.is_empty() && self.cx.post.is_empty()
+    }
+
+    /// The second step, once every shard is deserted.
+    pub fn seal(&mut self) {
+        self.host.end_leases();
+        self.phase = Phase::Sealing;
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.phase == Phase::Sealed
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts {
+            connections: self.connections.iter().filter(|found| found.is_open()).count() as u64,
+            published: self.cx.published,
+            delivered: self.cx.delivered,
+            blocked: self.cx.shortage.is_some(),
+            queues: self.host.counts(),
+            store: self.host.store().counts(),
+        }
+    }
+
+    /// Says whether there was any.
+    fn read_own_mail(&mut self) -> bool {
+        let home = self.cx.post.home;
+        let (mut requests, mut notices) =
+            (std::mem::take(&mut self.requests), std::mem::take(&mut self.notices));
+        self.cx.post.requests.swap(home, &mut requests);
+        let had_requests = !requests.is_empty();
+        self.handle_requests(&mut requests);
+        self.host.release(&mut self.cx.post);
+        if let Some(registrar) = &mut self.registrar {
+            registrar.advance(&mut self.cx.post);
+            let changes = self.cx.post.changes.take(home);
+            self.learn(changes);
+        }
+        self.cx.post.notices.swap(home, &mut notices);
+        let had_notices = !notices.is_empty();
+        self.handle_notices(&mut notices);
+        (self.requests, self.notices) = (requests, notices);
+        had_requests || had_notices
+    }
+
+    fn handle_requests(&mut self, requests: &mut Vec<Request>) {
+        let (host, post) = (&mut self.host, &mut self.cx.post);
+        for request in requests.drain(..) {
+            let registrar = self.registrar.as_deref_mut();
+            let registrar = || registrar.expect("this is the writer's shard");
+            match request {
+                Request::Publish(publish) => host.publish(&publish, post),
+                Request::Settle(settlement) => host.settle(&settlement, post),
+                Request::Ask { from, queue, ask } => host.ask(from, queue, ask, post),
+                Request::Credit { connection, weight } => host.credit(connection, weight, post),
+                Request::Disconnected(connection) => host.disconnected(connection),
+                Request::Barrier(from) => host.barrier(from),
+                Request::Move(from, changes) => host.begin_move(from, changes, post),
+                Request::Prepare { key, room, sync } => host.prepare(key, &room, sync, post),
+                Request::Abort(room) => host.abort(&room),
+                Request::Apply(key, share) => host.apply(key, *share, post),
+                Request::Command { from, command } => registrar().execute(from, *command),
+                Request::Learnt(shard, version) => registrar().learnt(shard, version),
+                Request::Checkpointed => registrar().checkpointed(),
+            }
+        }
+    }
+
+    fn handle_notices(&mut self, notices: &mut Vec<Notice>) {
+        for notice in notices.drain(..) {
+            let to = match notice {
+                Notice::Deliver(to, _) | Notice::Answer(to, _) | Notice::Cancelled(to, _) => to,
+                Notice::Accepted(accepted) => {
+                    self.cx.in_flight -= accepted.weight;
+                    accepted.channel
+                }
+                Notice::Prepared { key, by, full } => {
+                    self.host.prepared(key, by, full, &mut self.cx.post);
+                    continue;
+                }
+                Notice::Landed(key) => {
+                    self.host.landed(key);
+                    continue;
+                }
+            };
+            self.connections.notify(to, notice, &mut self.cx);
+        }
+    }
+
+    fn learn(&mut self, batches: Vec<Arc<[Change]>>) {
+        let Context { topology, post, .. } = &mut self.cx;
+        for change in batches.iter().flat_map(|batch| batch.iter()) {
+            match change {
+                Change::AddQueue(spec) if spec.shard == post.home => self.host.add_queue(spec),
+                Change::RemoveQueue(name) => {
+                    topology.queue(name).inspect(|spec| self.host.remove_queue(spec.id, post));
+                }
+                _ => {}
+            }
+            topology.apply(change);
+        }
+        if !batches.is_empty() {
+            self.version += batches.len() as u64;
+            post.requests.push(WRITER_SHARD, Request::Learnt(post.home, self.version));
+        }
+    }
+
+    fn flush(&mut self, effects: &mut Effects) {
+        let store = self.host.store_mut();
+        if self.phase != Phase::Serving {
+            let definitions = self.registrar.as_mut().is_none_or(|found| found.definitions.seal());
+            self.phase = if store.seal() && definitions { Phase::Sealed } else { Phase::Sealing };
+        }
+        store.flush(self.cx.now, &mut effects.jobs);
+        if self.owes_checkpoint && store.has_checkpoint() {
+            self.owes_checkpoint = false;
+            self.cx.post.requests.push(WRITER_SHARD, Request::Checkpointed);
+        }
+        // A flush can end the congestion that held confirms back.
+        self.host.release(&mut self.cx.post);
+        if let Some(registrar) = &mut self.registrar {
+            registrar.flush(self.cx.now, &mut effects.jobs);
+        }
+        self.connections.end_turn(&mut self.cx, &mut effects.sockets);
+        self.cx.post.pack(self.version, &mut effects.parcels);
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeps the log's idea of what was delivered ahead of the truth.
+//!
+//! After a crash, whatever may have been sent must be marked `redelivered`. A record for each
+//! delivery would put a sync before each, so a lane instead logs leave to deliver up to a number,
+//! and renews that lease before it runs out.
+
+use super::log::Mark;
+use super::record::Record;
+use super::{LaneKey, Store};
+
+#[derive(Debug, Default)]
+pub struct Lease {
+    pub(super) delivered_to: u64,
+    /// What the latest record says.
+    pub(super) granted: u64,
+    /// No crash can bring back a message below this number without a record that covers it.
+    safe: u64,
+    /// Where `granted` becomes safe.
+    pending: Option<Mark>,
+    /// Where the present run of deliveries began.
+    began: u64,
+    /// The queue is to be woken when `pending` is synced.
+    awaited: bool,
+    /// Before the crash, messages were leaving as they came.
+    reached_the_end: bool,
+}
+
+/// A lease grows with the run, so that a crash marks few messages that were never sent.
+const LENGTH_MIN: u64 = 64;
+const LENGTH_MAX: u64 = 1 << 16;
+
+impl Lease {
+    pub(super) fn recovered(granted: u64, next_seq: u64) -> Self {
+        Self { reached_the_end: granted >= next_seq.max(1), ..Self::spent(granted.min(next_seq)) }
+    }
+
+    /// A lease that has run out at `delivered_to`, which the log is known to cover.
+    fn spent(delivered_to: u64) -> Self {
+        let (granted, safe, began) = (delivered_to, delivered_to, delivered_to);
+        Self { delivered_to, granted, safe, began, ..Self::default() }
+    }
+}
+
+impl Store {
+    /// Whether a persistent message may be sent now. If not, its queue is woken when it may.
+    #[inline]
+    pub fn may_deliver(&mut self, key: LaneKey, seq: u64) -> bool {
+        let lane = &mut self.lanes[key.0];
+        if !lane.durable {
+            return true;
+        }
+        let lease = &mut lane.lease;
+        if lease.pending.take_if(|mark| self.log.is_synced(*mark)).is_some() {
+            (lease.safe, lease.awaited) = (lease.granted, false);
+        }
+        let length = seq.saturating_sub(lease.began).clamp(LENGTH_MIN, LENGTH_MAX);
+        if lease.pending.is_none() && seq + length / 2 >= lease.granted {
+            lease.granted = seq + length;
+            self.log.append(&Record::Delivered(lane.id, lease.granted));
+            if lease.safe >= lane.next_seq {
+                // Each message that this newly covers will be logged behind it.
+                lease.safe = lease.granted;
+            } else {
+                lease.pending = Some(self.log.hurry());
+            }
+        }
+        if seq < lease.safe {
+            lease.delivered_to = lease.delivered_to.max(seq + 1);
+            return true;
+        }
+        if !std::mem::replace(&mut lease.awaited, true) {
+            let mark = lease.pending.expect("what is not safe has been asked for");
+            self.awaiting_lease.push((mark, lane.id.queue));
+        }
+        false
+    }
+
+    /// Messages below the returned number may have been delivered before the broker started.
+    /// Call it once unfinished moves are applied: they may have been applied and delivered before.
+    pub fn delivered_before_start(&mut self, key: LaneKey) -> u64 {
+        let lane = &mut self.lanes[key.0];
+        if lane.lease.reached_the_end && lane.lease.delivered_to < lane.next_seq {
+            lane.lease = Lease::spent(lane.next_seq);
+            self.log.append(&Record::Delivered(lane.id, lane.next_seq));
+        }
+        lane.lease.delivered_to
+    }
+
+    /// Records exactly how far delivery got, for when no more is expected soon.
+    pub fn end_lease(&mut self, key: LaneKey) {
+        let lane = &mut self.lanes[key.0];
+        let delivered_to = lane.lease.delivered_to;
+        if lane.lease.granted > delivered_to {
+            lane.lease = Lease::spent(delivered_to);
+            self.log.append(&Record::Delivered(lane.id, delivered_to));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the files hold. Records are encoded with postcard, so the order of variants and fields is
+//! part of the format: see `docs/storage-format.md`.
+
+use std::ops::Range;
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::file::{LaneId, LogId};
+use crate::base::{QueueId, Time};
+use crate::message::Parts;
+use crate::topology::Change;
+
+/// The first four bytes of the first frame of every file.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The first frame of a batch. A batch is written once the one before it is synced, so only the
+/// last of a log can be torn, and a flaw in any other is damage.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct BatchHeader {
+    #[serde(with = "postcard::fixint::le")]
+    pub version: u32,
+    /// How many batches of this log were synced before this one.
+    #[serde(with = "postcard::fixint::le")]
+    pub number: u64,
+    /// Bytes up to the end of the last record, this header included.
+    #[serde(with = "postcard::fixint::le")]
+    pub len: u64,
+    /// The latest complete checkpoint. Every batch repeats it, so that damage cannot hide it.
+    #[serde(with = "postcard::fixint::le")]
+    pub checkpoint: u32,
+    /// The first file that this checkpoint leaves to be replayed.
+    #[serde(with = "postcard::fixint::le")]
+    pub first_file: u32,
+}
+
+impl BatchHeader {
+    pub const FRAMED_LEN: usize = super::frame::HEADER_LEN + 28;
+}
+
+/// A record of a shard's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Record<'a> {
+    Enqueue {
+        at: Time,
+        copies: SmallVec<[(LaneId, u64); 2]>,
+        #[serde(borrow)]
+        message: Parts<'a>,
+    },
+    Settle(LaneId, Range<u64>),
+    /// No message from this number on has been sent to a consumer.
+    Delivered(LaneId, u64),
+    /// Changes to several queues that must all happen, once this record is synced.
+    Move {
+        number: u64,
+        #[serde(borrow)]
+        publishes: Vec<(Parts<'a>, SmallVec<[QueueId; 2]>)>,
+        settles: Vec<(LaneId, Range<u64>)>,
+    },
+    /// The queue has taken its share of a move, in this same batch.
+    Moved(QueueId, MoveId),
+    Lane(LaneState),
+}
+
+/// A record of the log of definitions.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Definition {
+    Change(Change),
+    /// Every log has a checkpoint in this epoch, so those of earlier epochs are not needed.
+    Supersedes(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MoveId {
+    pub source: LogId,
+    pub number: u64,
+}
+
+/// A lane as a checkpoint leaves it. It counts only once that checkpoint is complete.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LaneState {
+    pub lane: LaneId,
+    pub checkpoint: u32,
+    pub next_seq: u64,
+    /// Below this number, a message is live only if a segment says so.
+    pub spilled_to: u64,
+    pub delivered: u64,
+    pub segments: Vec<SegmentState>,
+    /// The last move taken from each source.
+    pub moves: Vec<MoveId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SegmentState {
+    pub salt: u64,
+    pub first_seq: u64,
+    pub len: usize,
+    /// How many messages were written, and the bytes of their bodies.
+    pub messages: u64,
+    pub body_bytes: u64,
+    /// The unsettled ones, counted from `first_seq`.
+    pub live: RoaringBitmap,
+}
+
+/// Every frame of a segment but the first, which holds the format version.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SegmentRecord<'a> {
+    pub seq: u64,
+    pub at: Time,
+    #[serde(borrow)]
+    pub message: Parts<'a>,
+}

@@ -1,0 +1,230 @@
+//! Segment files in use: the writes that are on their way, and the mappings that serve reads.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::disk::Job;
+use super::file::{File, SegmentFile};
+use super::frame::Place;
+use super::record::SegmentRecord;
+use super::{Found, Stored};
+use crate::base::IndexMap;
+use crate::message::Message;
+
+#[derive(Debug, Default)]
+pub struct Segments {
+    open: IndexMap<SegmentFile, Open>,
+    /// Written one at a time, so that a count says which are done. The first is in flight.
+    appends: VecDeque<(SegmentFile, usize)>,
+    appends_done: u64,
+    unwritten_bytes: usize,
+    /// Oldest first. A file that has since been closed only takes up room here.
+    mapped: VecDeque<SegmentFile>,
+}
+
+/// What is known of a file while it is being written or read.
+#[derive(Debug, Default)]
+struct Open {
+    /// Readable at once, so that a slow or full disk does not hold up consumers.
+    unwritten: VecDeque<(usize, Bytes)>,
+    map: Bytes,
+    /// How much the mapping should cover. It covers less if the file has been cut short.
+    mapped_to: usize,
+    /// Jobs other than appends that are in flight.
+    jobs: u32,
+    /// Some records' numbers and offsets, learnt by reading.
+    index: Vec<(u64, usize)>,
+    /// The record that was read last and the offset after it, where a consumer goes on.
+    last: Option<(Stored, usize)>,
+    recently_used: bool,
+    damaged: bool,
+    unwanted: bool,
+}
+
+/// Far below the kernel's usual limit of 65,530 for a whole process, even on many shards.
+const MAPPINGS_MAX: usize = 512;
+const INDEX_STRIDE: usize = 8 << 10;
+
+impl Segments {
+    pub fn append(&mut self, file: SegmentFile, place: Place, bytes: Vec<u8>, jobs: &mut Vec<Job>) {
+        self.unwritten_bytes += bytes.len();
+        self.appends.push_back((file, bytes.len()));
+        self.open.entry(file).or_default().unwritten.push_back((place.offset, bytes.into()));
+        if self.appends.len() == 1 {
+            self.start_append(jobs);
+        }
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        self.unwritten_bytes
+    }
+
+    /// A number for `has_written`, which covers every append so far.
+    pub fn appends(&self) -> u64 {
+        self.appends_done + self.appends.len() as u64
+    }
+
+    pub fn has_written(&self, appends: u64) -> bool {
+        appends <= self.appends_done
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Reads a message that the file, of length `len`, is known to hold.
+    pub fn read(&mut self, file: SegmentFile, len: usize, seq: u64, jobs: &mut Vec<Job>) -> Found {
+        let open = self.open.entry(file).or_default();
+        open.recently_used = true;
+        let indexed = open.index.partition_point(|(known, _)| *known <= seq).checked_sub(1);
+        let mut offset = indexed.map_or(0, |at| open.index[at].1);
+        match &open.last {
+            Some((stored, _)) if stored.seq == seq => return Found::Message(stored.clone()),
+            Some((stored, end)) if stored.seq < seq => offset = offset.max(*end),
+            _ => {}
+        }
+        'windows: while offset < len {
+            let Some((base, window, end)) =
+                window(&open.map, open.mapped_to, &open.unwritten, offset)
+            else {
+                open.page_in(file, len, jobs);
+                return Found::Paging;
+            };
+            for frame in (Place { salt: file.salt, offset: base }).frames(window, offset.max(base))
+            {
+                let decoded = postcard::from_bytes::<SegmentRecord>(frame.payload);
+                let Some(record) = decoded.ok().filter(|_| frame.start > 0) else { continue };
+                if open.index.last().is_none_or(|(_, start)| frame.start >= start + INDEX_STRIDE) {
+                    open.index.push((record.seq, frame.start));
+                }
+                if record.seq > seq {
+                    break 'windows;
+                }
+                offset = frame.end;
+                if record.seq == seq {
+                    let message = Message::within(window, record.message);
+                    let stored = Stored { seq, at: record.at, message };
+                    open.last = Some((stored.clone(), frame.end));
+                    return Found::Message(stored);
+                }
+            }
+            if end >= len {
+                break;
+            }
+            offset = end;
+        }
+        open.lose(file, offset, seq, jobs)
+    }
+
+    /// Starts to page in a file that will soon be read.
+    pub fn read_ahead(&mut self, file: SegmentFile, len: usize, jobs: &mut Vec<Job>) {
+        let open = self.open.entry(file).or_default();
+        open.recently_used = true;
+        if open.mapped_to == 0 {
+            open.page_in(file, len, jobs);
+        }
+    }
+
+    /// Removes a file once no job is using it.
+    pub fn remove(&mut self, file: SegmentFile, jobs: &mut Vec<Job>) {
+        self.open.entry(file).or_default().unwanted = true;
+        self.remove_if_unused(file, jobs);
+    }
+
+    /// Closes the files that have not been read since the last call.
+    pub fn close_idle(&mut self) {
+        self.open.retain(|_, open| std::mem::take(&mut open.recently_used) || open.is_busy());
+        self.mapped.retain(|file| self.open.contains_key(file));
+    }
+
+    pub fn appended(&mut self, jobs: &mut Vec<Job>) {
+        self.finish_append(jobs);
+        self.start_append(jobs);
+    }
+
+    pub fn paged_in(&mut self, file: SegmentFile, len: usize, map: Bytes, jobs: &mut Vec<Job>) {
+        let open = &mut self.open[&file];
+        if open.mapped_to == 0 {
+            self.mapped.push_back(file);
+        }
+        (open.map, open.mapped_to) = (map.slice(..len.min(map.len())), len);
+        open.recently_used = true;
+        self.job_done(file, jobs);
+        if self.mapped.len() > MAPPINGS_MAX
+            && let Some(open) = self.mapped.pop_front().and_then(|file| self.open.get_mut(&file))
+        {
+            (open.map, open.mapped_to, open.last) = Default::default();
+        }
+    }
+
+    pub fn job_done(&mut self, file: SegmentFile, jobs: &mut Vec<Job>) {
+        self.open[&file].jobs -= 1;
+        self.remove_if_unused(file, jobs);
+    }
+
+    fn start_append(&mut self, jobs: &mut Vec<Job>) {
+        while let Some(&(file, _)) = self.appends.front() {
+            let open = &self.open[&file];
+            if !open.unwanted {
+                let (offset, bytes) = open.unwritten[0].clone();
+                return jobs.push(Job::Append { file, offset, bytes });
+            }
+            self.finish_append(jobs);
+        }
+    }
+
+    fn finish_append(&mut self, jobs: &mut Vec<Job>) {
+        let (file, len) = self.appends.pop_front().expect("an append was in flight");
+        self.appends_done += 1;
+        self.unwritten_bytes -= len;
+        self.open[&file].unwritten.pop_front();
+        self.remove_if_unused(file, jobs);
+    }
+
+    fn remove_if_unused(&mut self, file: SegmentFile, jobs: &mut Vec<Job>) {
+        let open = &self.open[&file];
+        if open.unwanted && !open.is_busy() {
+            self.open.swap_remove(&file);
+            jobs.push(Job::Remove(File::Segment(file)));
+        }
+    }
+}
+
+impl Open {
+    fn is_busy(&self) -> bool {
+        self.jobs > 0 || !self.unwritten.is_empty()
+    }
+
+    fn page_in(&mut self, file: SegmentFile, len: usize, jobs: &mut Vec<Job>) {
+        let written = self.unwritten.front().map_or(len, |(offset, _)| *offset);
+        if self.jobs == 0 && written > 0 {
+            self.jobs += 1;
+            jobs.push(Job::Map { file, len: written });
+        }
+    }
+
+    fn lose(&mut self, file: SegmentFile, offset: usize, seq: u64, jobs: &mut Vec<Job>) -> Found {
+        if !std::mem::replace(&mut self.damaged, true) {
+            tracing::error!(%file, offset, "damaged messages are skipped; the file is set aside");
+            self.jobs += 1;
+            jobs.push(Job::SetAside(File::Segment(file)));
+        }
+        Found::Lost(seq)
+    }
+}
+
+/// The bytes that cover an offset, with where they begin and where the next window does.
+fn window<'a>(
+    map: &'a Bytes,
+    mapped_to: usize,
+    unwritten: &'a VecDeque<(usize, Bytes)>,
+    offset: usize,
+) -> Option<(usize, &'a Bytes, usize)> {
+    if offset < mapped_to {
+        return Some((0, map, mapped_to));
+    }
+    let at = unwritten.partition_point(|(base, _)| *base <= offset).checked_sub(1)?;
+    let (base, bytes) = &unwritten[at];
+    Some((*base, bytes, unwritten.get(at + 1).map_or(base + bytes.len(), |(next, _)| *next)))
+}

@@ -1,0 +1,83 @@
+//! Follows a message through exchanges to the queues that take it.
+
+use super::Topology;
+use super::model::{Exchange, Target};
+use crate::base::{IndexSet, Kind, QueueRef, Refusal};
+use crate::message::Message;
+
+impl Topology {
+    /// Routes a client's publish. `queues` ends up sorted, with each queue once.
+    #[inline]
+    pub fn route_publish(
+        &self,
+        message: &Message,
+        keys: &[&[u8]],
+        queues: &mut Vec<QueueRef>,
+    ) -> Result<(), Refusal> {
+        let (name, _) = message.route();
+        let exchange = match name {
+            b"" => None,
+            _ => match self.exchanges.get(name) {
+                None => return Err(Refusal::NotFound(Kind::Exchange, name.into())),
+                Some(exchange) if exchange.spec.internal => {
+                    return Err(Refusal::InternalExchange(name.into()));
+                }
+                exchange => exchange,
+            },
+        };
+        self.route_from(exchange, message, keys, queues);
+        Ok(())
+    }
+
+    /// `None` is the default exchange.
+    #[inline]
+    fn route_from(
+        &self,
+        first: Option<&Exchange>,
+        message: &Message,
+        keys: &[&[u8]],
+        queues: &mut Vec<QueueRef>,
+    ) {
+        queues.clear();
+        let mut onward = Vec::new();
+        self.visit(first, message, keys, queues, &mut onward);
+        if !onward.is_empty() {
+            let mut visited: IndexSet<&str> = first.iter().map(|first| &*first.spec.name).collect();
+            while let Some(name) = onward.pop() {
+                let exchange = self.exchanges.get(name.as_bytes());
+                if (exchange.is_some() || name.is_empty()) && visited.insert(name) {
+                    self.visit(exchange, message, keys, queues, &mut onward);
+                }
+            }
+        }
+        if queues.len() > 1 {
+            queues.sort_unstable();
+            queues.dedup();
+        }
+    }
+
+    #[inline]
+    fn visit<'a>(
+        &'a self,
+        exchange: Option<&'a Exchange>,
+        message: &Message,
+        keys: &[&[u8]],
+        queues: &mut Vec<QueueRef>,
+        onward: &mut Vec<&'a str>,
+    ) {
+        let Some(exchange) = exchange else {
+            let named = keys.iter().filter_map(|key| self.queues.get(*key));
+            return queues.extend(named.map(|queue| queue.reference));
+        };
+        let before = queues.len() + onward.len();
+        for key in keys {
+            exchange.matcher.route(key, message, &mut |target| match target {
+                Target::Queue(queue) => queues.push(*queue),
+                Target::Exchange(name) => onward.push(name),
+            });
+        }
+        if queues.len() + onward.len() == before {
+            onward.extend(exchange.alternate.as_deref());
+        }
+    }
+}
