@@ -34,7 +34,12 @@ const COPIED_LEFTOVER_MAX: usize = 4 << 10;
 
 impl ReadBuffers {
     pub fn new(frame_max: usize) -> Self {
-        Self { size: BUFFER_SIZE_MIN.max(2 * frame_max), spare: None, lent: VecDeque::new(), is_crowded: false }
+        Self {
+            size: BUFFER_SIZE_MIN.max(2 * frame_max),
+            spare: None,
+            lent: VecDeque::new(),
+            is_crowded: false,
+        }
     }
 
     /// For a shard that has gone quiet.

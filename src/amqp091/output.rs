@@ -21,7 +21,7 @@ pub struct Output {
 
 /// Below this, a copy costs less than another slice in the write.
 const SHARED_BODY_MIN: usize = 16 << 10;
-const SIZE_HINT_MAX: usize = 512 << 10;
+const SIZE_HINT_MAX: usize = 1 << 20;
 
 impl Output {
     pub fn new(frame_max: usize) -> Self {
@@ -138,7 +138,10 @@ impl Output {
 
     #[inline(always)]
     fn frame<const N: usize>(&mut self, kind: FrameType, channel: u16, parts: [&[u8]; N]) {
-        let len = parts.iter().map(|part| part.len()).sum();
+        let mut len = 0;
+        for part in parts {
+            len += part.len();
+        }
         if self.open.capacity() - self.open.len() < len + FRAME_OVERHEAD {
             self.open.reserve(len + FRAME_OVERHEAD + std::mem::take(&mut self.size_hint).max(256));
         }

@@ -28,6 +28,7 @@ impl<T> Numbered<T> {
         self.len == 0
     }
 
+    #[inline]
     pub fn push(&mut self, number: u64, value: T) {
         assert!(self.slots.back().is_none_or(|(last, _)| *last < number), "numbers must ascend");
         self.slots.push_back((number, Some(value)));
@@ -39,6 +40,7 @@ impl<T> Numbered<T> {
         Some((*number, value.as_ref()?))
     }
 
+    #[inline]
     pub fn pop_first(&mut self) -> Option<(u64, T)> {
         let (number, value) = self.slots.pop_front()?;
         self.len -= 1;
@@ -53,18 +55,28 @@ impl<T> Numbered<T> {
         value.as_ref().filter(|_| *found == number)
     }
 
+    #[inline]
     pub fn remove(&mut self, number: u64) -> Option<T> {
-        let position = self.position(number);
-        let (_, slot) = self.slots.get_mut(position).filter(|(found, _)| *found == number)?;
-        if position == 0 {
+        if self.slots.front()?.0 == number {
             return self.pop_first().map(|(_, value)| value);
         }
+        let position = self.position(number);
+        let (_, slot) = self.slots.get_mut(position).filter(|(found, _)| *found == number)?;
         let value = slot.take()?;
         self.len -= 1;
         if self.slots.len() > 2 * self.len + SLACK {
             self.slots.retain(|(_, value)| value.is_some());
         }
         Some(value)
+    }
+
+    /// The first entry from `number` on.
+    #[inline]
+    pub fn first_from(&self, number: u64) -> Option<(u64, &T)> {
+        match self.slots.get(self.position(number))? {
+            (found, Some(value)) => Some((*found, value)),
+            _ => self.range(number).next(),
+        }
     }
 
     /// The entries from `number` on.
@@ -86,6 +98,7 @@ impl<T> Numbered<T> {
     }
 
     /// The first slot whose number is at least `number`.
+    #[inline]
     fn position(&self, number: u64) -> usize {
         let (Some((first, _)), Some((last, _))) = (self.slots.front(), self.slots.back()) else {
             return 0;
@@ -130,7 +143,7 @@ mod tests {
             assert_eq!(numbered.len(), model.len());
             assert_eq!(numbered.get(probe), model.get(&probe));
             let expected = model.range(probe..).next().map(|(number, value)| (*number, value));
-            assert_eq!(numbered.range(probe).next(), expected);
+            assert_eq!(numbered.first_from(probe), expected);
         }
     }
 

@@ -20,8 +20,8 @@ pub struct Message {
     bytes: Bytes,
     properties: Range<u32>,
     body_start: u32,
-    route_len: u16,
-    traits: Traits,
+    /// The route's length and the traits. As separate fields, they made each move of a message stall.
+    packed: u32,
 }
 
 /// A message's parts, borrowed. This is also how the store encodes it.
@@ -58,8 +58,7 @@ impl Message {
             bytes: buffer.slice(from..from + body_start as usize + parts.body.len()),
             properties: properties..properties + parts.properties.len() as u32,
             body_start,
-            route_len: parts.route.len() as u16,
-            traits: parts.traits,
+            packed: pack(parts.route.len(), parts.traits),
         }
     }
 
@@ -73,7 +72,7 @@ impl Message {
     pub fn joined(bytes: Vec<u8>, route_len: usize, properties_len: usize, traits: Traits) -> Self {
         let body_start = (route_len + properties_len) as u32;
         let properties = route_len as u32..body_start;
-        Self { bytes: bytes.into(), properties, body_start, route_len: route_len as u16, traits }
+        Self { bytes: bytes.into(), properties, body_start, packed: pack(route_len, traits) }
     }
 
     /// A message with this body under another route and other properties.
@@ -85,7 +84,7 @@ impl Message {
 
     /// Lets go of the buffer that the message came in, so that 20 bytes cannot pin all of it.
     pub fn detach(&mut self) {
-        let gapless = self.properties.start == u32::from(self.route_len)
+        let gapless = self.properties.start == self.route_len() as u32
             && self.properties.end == self.body_start;
         if !gapless {
             *self = Self::copied(self.parts());
@@ -95,8 +94,8 @@ impl Message {
     #[inline]
     pub fn parts(&self) -> Parts<'_> {
         Parts {
-            traits: self.traits,
-            route: &self.bytes[..usize::from(self.route_len)],
+            traits: self.traits(),
+            route: &self.bytes[..self.route_len()],
             properties: &self.bytes[self.properties.start as usize..self.properties.end as usize],
             body: self.body(),
         }
@@ -104,13 +103,14 @@ impl Message {
 
     #[inline]
     pub fn traits(&self) -> Traits {
-        self.traits
+        let [_, _, flags, priority] = self.packed.to_le_bytes();
+        Traits { persistent: flags & 1 != 0, expires: flags & 2 != 0, priority }
     }
 
     /// The exchange and the routing key.
     #[inline]
     pub fn route(&self) -> (&[u8], &[u8]) {
-        let mut route = Reader(&self.bytes[..usize::from(self.route_len)]);
+        let mut route = Reader(&self.bytes[..self.route_len()]);
         (route.short().unwrap_or_default(), route.short().unwrap_or_default())
     }
 
@@ -134,6 +134,19 @@ impl Message {
     pub fn weight(&self) -> usize {
         self.bytes.len() + 2 * size_of::<Self>()
     }
+
+    #[inline]
+    fn route_len(&self) -> usize {
+        usize::from(self.packed as u16)
+    }
+}
+
+#[inline]
+fn pack(route_len: usize, Traits { persistent, expires, priority }: Traits) -> u32 {
+    route_len as u32
+        | u32::from(persistent) << 16
+        | u32::from(expires) << 17
+        | u32::from(priority) << 24
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::outlets::Outlets;
+use super::outlets::{OutletKey, Outlets};
 use crate::base::{ChannelId, IndexMap, QueueId};
 use crate::mail::{ConsumerId, Subscription, Terms};
 
@@ -18,6 +18,7 @@ pub struct Consumers {
 pub struct Consumer {
     pub id: ConsumerId,
     pub channel: ChannelId,
+    pub outlet: OutletKey,
     pub no_ack: bool,
     pub terms: Terms,
     pub unacked: u32,
@@ -46,14 +47,17 @@ impl Consumers {
     }
 
     /// Fails if the newcomer or an incumbent wants the queue to itself.
-    pub fn add(&mut self, subscription: Subscription) -> bool {
+    pub fn add(&mut self, subscription: Subscription, outlets: &mut Outlets) -> bool {
         let Subscription { id, channel, no_ack, exclusive, terms, .. } = subscription;
         if !self.is_empty() && (exclusive || self.exclusive) {
             return false;
         }
         self.exclusive = exclusive;
-        self.all
-            .insert(id, Consumer { id, channel, no_ack, terms, unacked: 0, place: Place::Rota });
+        let outlet = outlets.key(channel.connection);
+        self.all.insert(
+            id,
+            Consumer { id, channel, outlet, no_ack, terms, unacked: 0, place: Place::Rota },
+        );
         self.rota.push_back(id);
         true
     }
@@ -91,7 +95,7 @@ impl Consumers {
         loop {
             let id = *self.rota.front()?;
             if let Some((index, _, consumer)) = self.all.get_full_mut(&id) {
-                let outlet = outlets.of(consumer.channel.connection);
+                let outlet = &mut outlets[consumer.outlet];
                 if !consumer.has_credit() {
                     consumer.place = Place::Resting;
                 } else if !outlet.has_room() {

@@ -3,13 +3,49 @@
 use super::backlog::{Backlog, Head};
 use super::{Queue, Site};
 use crate::base::QueueRef;
-use crate::mail::{Answer, Delivery, Notice, Post};
-use crate::store::Store;
+use crate::mail::{Answer, Delivery, MessageId, Notice, Post};
+use crate::message::Message;
+use crate::store::{Copies, Store};
 
 /// A queue's share of a turn.
 const DELIVERIES_MAX: usize = 1024;
 
 impl Queue {
+    /// If the message must be logged, it is added to `copies`.
+    #[inline]
+    pub(super) fn enqueue(
+        &mut self,
+        message: Message,
+        copies: &mut Copies,
+        site: &mut Site,
+        post: &mut Post,
+    ) {
+        let queue = self.spec.reference();
+        // A message that nobody will ask about again need not touch the store.
+        if self.backlog.ready() == 0
+            && !(queue.durable && message.traits().persistent)
+            && let Some(consumer) = self.consumers.next(queue.id, &mut site.outlets)
+            && consumer.no_ack
+        {
+            site.outlets[consumer.outlet].unwritten += message.weight();
+            let delivery = Delivery {
+                queue,
+                consumer: Some(consumer.id),
+                id: MessageId(0),
+                body_bytes: 0,
+                needs_ack: false,
+                redelivered: false,
+                counted: false,
+                message,
+            };
+            post.notices
+                .push(consumer.channel.shard(), Notice::Deliver(consumer.channel, delivery));
+            return self.consumers.end_turn();
+        }
+        self.backlog.push(message, site.now, &mut site.store, copies);
+        self.dispatch(site, post);
+    }
+
     #[inline]
     pub(super) fn dispatch(&mut self, site: &mut Site, post: &mut Post) {
         if !self.getters.is_empty() {
@@ -29,7 +65,7 @@ impl Queue {
             let mut delivery = hand_over(&mut self.backlog, queue, head, consumer.no_ack, site);
             (delivery.consumer, delivery.counted) = (Some(consumer.id), shared.is_some());
             consumer.unacked += u32::from(delivery.needs_ack);
-            site.outlets.of(consumer.channel.connection).unwritten += delivery.message.weight();
+            site.outlets[consumer.outlet].unwritten += delivery.message.weight();
             post.notices
                 .push(consumer.channel.shard(), Notice::Deliver(consumer.channel, delivery));
             self.consumers.end_turn();

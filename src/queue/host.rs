@@ -48,6 +48,7 @@ impl Host {
         specs: impl Iterator<Item = &'a Arc<QueueSpec>>,
         mut lanes: HashMap<LaneId, Lane>,
         moves: &[UnfinishedMove],
+        post: &mut Post,
     ) {
         for spec in specs {
             let queue = Queue::new(spec.clone(), |id| lanes.remove(&id), &mut self.site.store);
@@ -56,7 +57,7 @@ impl Host {
         for UnfinishedMove { id, publishes } in moves {
             for (message, queues) in publishes {
                 self.note_move(*id, queues.iter().copied());
-                self.enqueue(message, queues, false);
+                self.enqueue(message.clone(), queues, false, post);
             }
         }
         self.queues.values_mut().for_each(|queue| queue.backlog.open(&mut self.site.store));
@@ -103,18 +104,17 @@ impl Host {
     }
 
     #[inline]
-    pub fn publish(&mut self, publish: &Publish, post: &mut Post) {
+    pub fn publish(&mut self, publish: Publish, post: &mut Post) {
         let Publish { from, number, immediate, message, queues } = publish;
-        let intake = self.enqueue(message, queues, *immediate);
+        let weight = message.weight();
+        let intake = self.enqueue(message, &queues, immediate, post);
         let store = &mut self.site.store;
-        let mark = intake.logged.then(|| if *number == 0 { store.mark() } else { store.hurry() });
-        let (first, weight) = (*number, message.weight());
-        let accepted = Accepted { channel: *from, first, count: 1, weight, rejected: false };
-        self.site.receipts.add(Notice::Accepted(accepted), mark, intake.throttled);
-        if *immediate {
-            post.answer(Some(*from), Ok(Answer::Taken(intake.taken)));
+        let mark = intake.logged.then(|| if number == 0 { store.mark() } else { store.hurry() });
+        let accepted = Accepted { channel: from, first: number, count: 1, weight, rejected: false };
+        self.site.receipts.accept(accepted, mark, intake.throttled);
+        if immediate {
+            post.answer(Some(from), Ok(Answer::Taken(intake.taken)));
         }
-        queues.iter().for_each(|queue| self.with_queue(*queue, post, |_, _, _| {}));
     }
 
     #[inline]
@@ -130,8 +130,9 @@ impl Host {
     }
 
     pub fn credit(&mut self, connection: ConnectionId, weight: usize, post: &mut Post) {
-        self.site.outlets.of(connection).unwritten -= weight;
-        while let Some((queue, consumer)) = self.site.outlets.of(connection).next_waiting() {
+        let outlet = self.site.outlets.key(connection);
+        self.site.outlets[outlet].unwritten -= weight;
+        while let Some((queue, consumer)) = self.site.outlets[outlet].next_waiting() {
             self.with_queue(queue, post, |queue, _, _| queue.consumers.leave_outlet(consumer));
         }
     }
@@ -167,11 +168,10 @@ impl Host {
         if let Some(id) = share.logged_as {
             self.note_move(id, share.room.iter().map(|room| room.queue));
         }
-        for (message, queues) in &share.publishes {
-            self.enqueue(message, queues, false);
+        for (message, queues) in share.publishes {
+            self.enqueue(message, &queues, false, post);
         }
         share.settlements.iter().for_each(|settlement| self.settle(settlement, post));
-        share.room.iter().for_each(|room| self.with_queue(room.queue, post, |_, _, _| {}));
         if share.logged_as.is_some() {
             self.site.receipts.add(Notice::Landed(key), Some(self.site.store.mark()), false);
         }
@@ -195,19 +195,26 @@ impl Host {
         }
     }
 
-    /// Logs the message once for all of its queues. Only then may they deliver it.
+    /// Logs the message once for all of its queues.
     #[inline]
-    fn enqueue(&mut self, message: &Message, queues: &[QueueId], immediate: bool) -> Intake {
+    fn enqueue(
+        &mut self,
+        message: Message,
+        queues: &[QueueId],
+        immediate: bool,
+        post: &mut Post,
+    ) -> Intake {
         let (mut intake, mut copies, site) = (Intake::default(), Copies::new(), &mut self.site);
-        for id in queues {
+        let persistent = message.traits().persistent.then(|| message.clone());
+        for (id, message) in queues.iter().zip(std::iter::repeat_n(message, queues.len())) {
             let Some(queue) = self.queues.get_mut(id) else { continue };
             if !immediate || queue.has_idle_consumer(site) {
-                queue.backlog.push(message.clone(), site.now, &mut site.store, &mut copies);
+                queue.enqueue(message, &mut copies, site, post);
                 intake.taken = true;
                 intake.throttled |= site.store.is_behind(queue.backlog.lane(0));
             }
         }
-        if !copies.is_empty() {
+        if let Some(message) = persistent.filter(|_| !copies.is_empty()) {
             site.store.log_enqueue(message.parts(), site.now, copies);
             intake.logged = true;
         }

@@ -86,10 +86,12 @@ impl Queue {
                 Err(Refusal::NotEmpty(name()))
             }
             Ask::Delete { .. } => return self.delete(from, post),
-            Ask::Consume(subscription) => match self.consumers.add(*subscription) {
-                true => Ok(Answer::Done),
-                false => Err(Refusal::ExclusiveUse(name())),
-            },
+            Ask::Consume(subscription) => {
+                match self.consumers.add(*subscription, &mut site.outlets) {
+                    true => Ok(Answer::Done),
+                    false => Err(Refusal::ExclusiveUse(name())),
+                }
+            }
             Ask::Tune(consumer, terms) => {
                 self.consumers.refresh(consumer, |consumer| consumer.terms = terms);
                 Ok(Answer::Done)

@@ -1,15 +1,25 @@
 //! Delivery credit: how much each connection has been sent and has not yet written to its socket.
 
 use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
 
 use crate::base::{ConnectionId, HashMap, QueueId};
 use crate::mail::ConsumerId;
 
 /// What the queues of one shard may have on their way to one connection.
-pub const DELIVERY_WINDOW: usize = 512 << 10;
+pub const DELIVERY_WINDOW: usize = 1 << 20;
 
 #[derive(Debug, Default)]
-pub struct Outlets(HashMap<ConnectionId, Outlet>);
+pub struct Outlets {
+    all: Slab<Outlet>,
+    keys: HashMap<ConnectionId, OutletKey>,
+}
+
+/// Good until the connection is gone, which its consumers are first.
+#[derive(Clone, Copy, Debug)]
+pub struct OutletKey(usize);
 
 #[derive(Debug, Default)]
 pub struct Outlet {
@@ -19,13 +29,33 @@ pub struct Outlet {
 }
 
 impl Outlets {
-    #[inline]
-    pub fn of(&mut self, connection: ConnectionId) -> &mut Outlet {
-        self.0.entry(connection).or_default()
+    pub fn key(&mut self, connection: ConnectionId) -> OutletKey {
+        *self
+            .keys
+            .entry(connection)
+            .or_insert_with(|| OutletKey(self.all.insert(Outlet::default())))
     }
 
     pub fn remove(&mut self, connection: ConnectionId) {
-        self.0.remove(&connection);
+        if let Some(key) = self.keys.remove(&connection) {
+            self.all.remove(key.0);
+        }
+    }
+}
+
+impl Index<OutletKey> for Outlets {
+    type Output = Outlet;
+
+    #[inline]
+    fn index(&self, key: OutletKey) -> &Outlet {
+        &self.all[key.0]
+    }
+}
+
+impl IndexMut<OutletKey> for Outlets {
+    #[inline]
+    fn index_mut(&mut self, key: OutletKey) -> &mut Outlet {
+        &mut self.all[key.0]
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::mail::{Notice, Post};
+use crate::mail::{Accepted, Notice, Post};
 use crate::store::{Mark, Store};
 
 #[derive(Debug, Default)]
@@ -16,22 +16,19 @@ pub struct Receipts {
 
 impl Receipts {
     /// `mark` is the store's present one, or `None` if nothing needs a sync.
-    #[inline]
     pub fn add(&mut self, notice: Notice, mark: Option<Mark>, throttled: bool) {
-        let waiting = match (throttled, mark) {
-            (true, _) => &mut self.throttled,
-            (false, Some(_)) => &mut self.syncing,
-            (false, None) => &mut self.free,
-        };
-        let mark = mark.unwrap_or_default();
-        if let (Some((last_mark, Notice::Accepted(last))), Notice::Accepted(next)) =
-            (waiting.back_mut(), &notice)
-            && *last_mark == mark
-            && last.absorb(next)
+        self.line(mark, throttled).push_back((mark.unwrap_or_default(), notice));
+    }
+
+    #[inline]
+    pub fn accept(&mut self, accepted: Accepted, mark: Option<Mark>, throttled: bool) {
+        if let Some((last_mark, Notice::Accepted(last))) = self.line(mark, throttled).back_mut()
+            && *last_mark == mark.unwrap_or_default()
+            && last.absorb(&accepted)
         {
             return;
         }
-        waiting.push_back((mark, notice));
+        self.add(Notice::Accepted(accepted), mark, throttled);
     }
 
     pub fn release(&mut self, store: &Store, post: &mut Post) {
@@ -46,6 +43,15 @@ impl Receipts {
         release(&mut self.syncing);
         if !store.is_congested() {
             release(&mut self.throttled);
+        }
+    }
+
+    #[inline]
+    fn line(&mut self, mark: Option<Mark>, throttled: bool) -> &mut VecDeque<(Mark, Notice)> {
+        match (throttled, mark) {
+            (true, _) => &mut self.throttled,
+            (false, Some(_)) => &mut self.syncing,
+            (false, None) => &mut self.free,
         }
     }
 }

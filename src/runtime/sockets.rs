@@ -49,7 +49,7 @@ struct Readiness {
 }
 
 /// A turn's share of input.
-const READ_BYTES_MAX: usize = 512 << 10;
+const READ_BYTES_MAX: usize = 256 << 10;
 const READS_MAX: usize = 256;
 const SLICES_MAX: usize = 128;
 

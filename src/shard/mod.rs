@@ -211,7 +211,7 @@ impl Shard {
             let registrar = self.registrar.as_deref_mut();
             let registrar = || registrar.expect("this is the writer's shard");
             match request {
-                Request::Publish(publish) => host.publish(&publish, post),
+                Request::Publish(publish) => host.publish(publish, post),
                 Request::Settle(settlement) => host.settle(&settlement, post),
                 Request::Ask { from, queue, ask } => host.ask(from, queue, ask, post),
                 Request::Credit { connection, weight } => host.credit(connection, weight, post),

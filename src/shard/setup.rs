@@ -75,7 +75,12 @@ impl Setup {
         definitions.iter().for_each(|change| cx.topology.apply(change));
 
         let mut host = Host::new(Store::new(*epoch, id, config.log_file_size, random.u64(..)), now);
-        host.recover(cx.topology.queues().filter(|spec| spec.shard == id), lanes, moves);
+        host.recover(
+            cx.topology.queues().filter(|spec| spec.shard == id),
+            lanes,
+            moves,
+            &mut cx.post,
+        );
         if *needs_checkpoints {
             host.store_mut().request_checkpoint();
         }

@@ -133,7 +133,7 @@ impl Store {
     }
 
     /// Adds a message to a lane and returns its number. If the message must be logged, it is added
-    /// to `copies`, which the caller passes to `log_enqueue` before it does anything else.
+    /// to `copies`, which the caller passes to `log_enqueue` before it takes a mark or flushes.
     #[inline]
     pub fn push(&mut self, key: LaneKey, message: Message, at: Time, copies: &mut Copies) -> u64 {
         let lane = &mut self.lanes[key.0];
@@ -161,13 +161,15 @@ impl Store {
         lane.read_at = from;
         let Some((index, seq)) = lane.first_spilled(from) else {
             lane.read_at = from.max(lane.spilled_to);
-            return lane.tail.range(from).next().map_or(Found::End, |(seq, entry)| {
+            return lane.tail.first_from(from).map_or(Found::End, |(seq, entry)| {
                 Found::Message(Stored { seq, at: entry.at, message: entry.message.clone() })
             });
         };
         let segment = &lane.segments[index];
         // Now and then is enough, and spares most reads a lookup.
-        if let Some(next) = lane.segments.get(index + 1).filter(|_| segment.index(seq) % 64 == 0) {
+        if let Some(next) =
+            lane.segments.get(index + 1).filter(|_| segment.index(seq).is_multiple_of(64))
+        {
             self.segments.read_ahead(lane.file(next), next.state.len, &mut self.jobs);
         }
         self.segments.read(lane.file(segment), segment.state.len, seq, &mut self.jobs)
@@ -183,7 +185,7 @@ impl Store {
         let lane = &mut self.lanes[key.0];
         let (mut from, mut was_logged) = (range.start, settled > 0);
         while from < range.end {
-            let next = lane.tail.range(from).next().map(|(seq, _)| seq);
+            let next = lane.tail.first_from(from).map(|(seq, _)| seq);
             let Some(seq) = next.filter(|seq| *seq < range.end) else { break };
             was_logged |= lane.take(seq).is_some_and(|entry| entry.is_logged());
             settled += 1;

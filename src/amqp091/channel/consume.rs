@@ -95,7 +95,8 @@ impl Channel {
             }
             AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
                 let Some(&consumer) = self.consumers.by_tag.get(&consumer_tag) else {
-                    return Ok(self.reply_after(0, nowait, cancel_ok(consumer_tag), link));
+                    self.reply_after(0, nowait, cancel_ok(consumer_tag), link);
+                    return Ok(());
                 };
                 let queue = self.consumers.by_id[&consumer].queue;
                 cx.post.ask(Some(self.id), queue, Ask::Cancel { consumer, keep_queue: false });

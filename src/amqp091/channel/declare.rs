@@ -34,7 +34,8 @@ impl Channel {
                 cx.topology
                     .exchange(&name)
                     .ok_or(Refusal::NotFound(Kind::Exchange, name.clone()))?;
-                return Ok(self.reply_after(0, declare.nowait, declare_ok, link));
+                self.reply_after(0, declare.nowait, declare_ok, link);
+                return Ok(());
             }
             Declare(declare) => {
                 let unknown = || Refusal::UnknownExchangeType(declare.kind.as_str().into());
@@ -80,8 +81,7 @@ impl Channel {
         match method {
             // Spring AMQP asks this to learn whether direct reply-to works.
             Declare(queue::Declare { queue, nowait, .. }) if queue.as_str() == REPLY_TO => {
-                let declared = queue::DeclareOk { queue, message_count: 0, consumer_count: 1 };
-                self.reply_after(0, nowait, DeclareOk(declared), link);
+                self.reply_after(0, nowait, declare_ok(REPLY_TO, 0, 1), link);
             }
             // Declaring a reply address is how a server asks whether its requester is still there.
             Declare(declare) if declare.queue.as_str().starts_with(REPLY_TO) => {
@@ -194,6 +194,15 @@ impl Channel {
         let key = if both_empty { &name } else { key.as_str() };
         binding(exchange, Destination::Queue(name.clone()), key, arguments, cx)
     }
+}
+
+pub fn declare_ok(name: &str, message_count: u32, consumer_count: u32) -> Method {
+    let declared = queue::DeclareOk { queue: method::short(name), message_count, consumer_count };
+    queue::AMQPMethod::DeclareOk(declared).into()
+}
+
+pub fn purge_ok(message_count: u32) -> Method {
+    queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count }).into()
 }
 
 pub fn delete_ok(message_count: u32) -> Method {

@@ -7,7 +7,7 @@ mod declare;
 mod publish;
 mod transaction;
 
-use amq_protocol::protocol::{AMQPClass, access, basic, channel, confirm, queue};
+use amq_protocol::protocol::{AMQPClass, access, basic, channel, confirm};
 use bytes::Bytes;
 
 use super::Context;
@@ -224,14 +224,26 @@ impl Channel {
             return Ok(());
         }
         let Waiting { nowait, then, .. } = *waiting;
-        let reply: Method = match (then, answer) {
-            (Then::Reply(reply), _) => reply,
-            (Then::Close, _) => return Ok(self.end(link)),
+        self.finish(then, answer, nowait, link, cx)
+    }
+
+    fn finish(
+        &mut self,
+        then: Then,
+        answer: Answer,
+        nowait: bool,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<(), Refusal> {
+        let mut reply = None;
+        match (then, answer) {
+            (Then::Reply(method), _) => reply = Some(method),
+            (Then::Close, _) => self.end(link),
             (Then::Declare(declaration), Answer::Declared(spec)) => {
-                return Ok(self.inspect(&spec, Some(declaration), nowait, cx));
+                self.inspect(&spec, Some(declaration), nowait, cx);
             }
             (Then::Inspect(_, Some(declaration)), Answer::Gone) => {
-                return Ok(self.declare_queue(declaration, nowait, cx));
+                self.declare_queue(declaration, nowait, cx)
             }
             (
                 Then::Inspect(name, _)
@@ -243,32 +255,29 @@ impl Channel {
                 return Err(Refusal::NotFound(Kind::Queue, name));
             }
             (Then::Inspect(name, _), Answer::Counts { messages, consumers }) => {
-                let (queue, message_count, consumer_count) =
-                    (method::short(&name), messages, consumers);
+                reply = Some(declare::declare_ok(&name, messages, consumers));
                 self.last_declared = Some(name);
-                let declared = queue::DeclareOk { queue, message_count, consumer_count };
-                queue::AMQPMethod::DeclareOk(declared).into()
             }
-            (Then::Purge(_), Answer::Removed(message_count)) => {
-                queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count }).into()
-            }
-            (Then::Delete, Answer::Removed(message_count)) => declare::delete_ok(message_count),
-            (Then::Delete, Answer::Gone) => declare::delete_ok(0),
+            (Then::Purge(_), Answer::Removed(count)) => reply = Some(declare::purge_ok(count)),
+            (Then::Delete, Answer::Removed(count)) => reply = Some(declare::delete_ok(count)),
+            (Then::Delete, Answer::Gone) => reply = Some(declare::delete_ok(0)),
             (Then::Get(_), Answer::Got { delivery, remaining }) => {
-                return Ok(self.got(&delivery, remaining, link, cx));
+                self.got(&delivery, remaining, link, cx)
             }
-            (Then::Get(_), Answer::Empty) => basic::AMQPMethod::GetEmpty(basic::GetEmpty {}).into(),
+            (Then::Get(_), Answer::Empty) => {
+                self.say(basic::AMQPMethod::GetEmpty(basic::GetEmpty {}), link)
+            }
             (Then::ConsumeReplies(consume), Answer::Declared(spec)) => {
-                return self.consume_replies(consume, &spec, link, cx);
+                self.consume_replies(consume, &spec, link, cx)?
             }
-            (Then::Consume(_, consumer), _) => self.consume_ok(consumer),
-            (Then::Cancel(consumer), _) => self.cancel_ok(consumer),
+            (Then::Consume(_, consumer), _) => reply = Some(self.consume_ok(consumer)),
+            (Then::Cancel(consumer), _) => reply = Some(self.cancel_ok(consumer)),
             (Then::Immediate { message, number, taken }, _) => {
-                return Ok(self.end_immediate(&message, number, taken, link));
+                self.end_immediate(&message, number, taken, link)
             }
             (then, answer) => unreachable!("{answer:?} is no answer to {then:?}"),
-        };
-        self.reply_after(0, nowait, reply, link);
+        }
+        reply.into_iter().for_each(|reply| self.reply_after(0, nowait, reply, link));
         Ok(())
     }
 
