@@ -145,10 +145,11 @@ impl SettleMethod {
     #[inline]
     pub fn parse(method: MethodId, mut arguments: Reader<'_>) -> Option<Self> {
         let (tag, bits) = (arguments.u64()?, arguments.u8()?);
-        let refused = |requeue: bool| if requeue { Verdict::Requeue } else { Verdict::Reject };
         let (multiple, verdict) = match method {
-            BASIC_REJECT => (false, refused(bits & 1 != 0)),
-            BASIC_NACK => (bits & 1 != 0, refused(bits & 2 != 0)),
+            BASIC_REJECT => (false, if bits & 1 != 0 { Verdict::Fail } else { Verdict::Reject }),
+            BASIC_NACK => {
+                (bits & 1 != 0, if bits & 2 != 0 { Verdict::Return } else { Verdict::Reject })
+            }
             _ => (bits & 1 != 0, Verdict::Ack),
         };
         Some(Self { tag, multiple, verdict })
@@ -195,14 +196,18 @@ mod tests {
             });
 
             let (delivery_tag, multiple, requeue) = (tag, first, second);
-            let refused = if requeue { Verdict::Requeue } else { Verdict::Reject };
+            let or_rejected = |requeued| if requeue { requeued } else { Verdict::Reject };
             for (method, multiple, verdict) in [
                 (AMQPMethod::Ack(basic::Ack { delivery_tag, multiple }), multiple, Verdict::Ack),
-                (AMQPMethod::Reject(basic::Reject { delivery_tag, requeue }), false, refused),
+                (
+                    AMQPMethod::Reject(basic::Reject { delivery_tag, requeue }),
+                    false,
+                    or_rejected(Verdict::Fail),
+                ),
                 (
                     AMQPMethod::Nack(basic::Nack { delivery_tag, multiple, requeue }),
                     multiple,
-                    refused,
+                    or_rejected(Verdict::Return),
                 ),
             ] {
                 with_frame(method, |frame| {

@@ -39,11 +39,12 @@ pub struct Seat(Arc<AtomicUsize>);
 
 /// The RabbitMQ whose behaviour is offered. Clients parse it and change what they declare.
 const RABBITMQ_VERSION: &str = "4.2.0";
-const CAPABILITIES: [&str; 8] = [
+const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
     "consumer_cancel_notify",
+    "consumer_priorities",
     "direct_reply_to",
     "exchange_exchange_bindings",
     "per_consumer_qos",
@@ -137,10 +138,12 @@ impl Drop for Seat {
 fn describe(properties: &FieldTable) -> Client {
     let capabilities = properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
     let can = |name| capabilities.and_then(|table| table.inner().get(name)) == Some(&true.into());
+    let product = properties.inner().get("product").and_then(AMQPValue::as_long_string);
     Client {
         hears_cancel: can("consumer_cancel_notify"),
         hears_blocked: can("connection.blocked"),
         hears_refused_login: can("authentication_failure_close"),
+        changes_running_prefetch: product.is_some_and(|name| name.as_bytes() == b"py-amqp"),
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Client {
     pub hears_cancel: bool,
     pub hears_blocked: bool,
     pub hears_refused_login: bool,
+    /// py-amqp, which Celery uses, counts on a new prefetch reaching its running consumers.
+    pub changes_running_prefetch: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -121,6 +121,9 @@ impl Output {
 
     #[inline]
     fn content(&mut self, channel: u16, message: &Message) {
+        if message.traits().has_bcc {
+            return self.content(channel, &message.without_bcc());
+        }
         let parts = message.parts();
         let (class_and_weight, size) = (basic_method(0), (parts.body.len() as u64).to_be_bytes());
         self.frame(FrameType::Header, channel, [&class_and_weight, &size, parts.properties]);

@@ -51,4 +51,13 @@ pub struct QueueRef {
     pub shard: ShardId,
     pub id: QueueId,
     pub durable: bool,
+    /// It is durable, and logs even transient messages.
+    pub keeps_all: bool,
+}
+
+impl QueueRef {
+    #[inline]
+    pub fn logs(self, persistent: bool) -> bool {
+        self.keeps_all || (self.durable && persistent)
+    }
 }

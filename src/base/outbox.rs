@@ -33,6 +33,10 @@ impl<T> Outbox<T> {
         self.used.is_empty()
     }
 
+    pub fn is_empty_for(&self, to: ShardId) -> bool {
+        self.trays[to.index()].is_empty()
+    }
+
     /// Exchanges a shard's tray for `spare`, so that neither allocation is lost.
     pub fn swap(&mut self, to: ShardId, spare: &mut Vec<T>) {
         assert!(spare.is_empty(), "a spare tray holds no mail");

@@ -78,7 +78,7 @@ pub enum Refusal {
     TransactionTooLarge(usize),
     #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
     WrongUser { claimed: Name, user: Name },
-    #[error("invalid expiration '{0}': not a non-negative number of milliseconds")]
+    #[error("invalid expiration '{0}': not a number of milliseconds from 0 to ten years")]
     InvalidExpiration(Name),
     #[error("{0}")]
     Precondition(&'static str),

@@ -14,7 +14,7 @@ use crate::topology::{Change, Command};
 
 pub use notice::{Accepted, Answer, Delivery, Notice};
 pub use request::{
-    Ask, ConsumerId, MessageId, Move, MoveKey, Publish, Request, Room, Settlement, Share,
+    Ask, ConsumerId, MessageId, Move, MoveKey, Origin, Publish, Request, Room, Settlement, Share,
     SharedPrefetch, Subscription, Terms, Verdict,
 };
 

@@ -72,6 +72,7 @@ pub enum Answer {
 }
 
 impl Notice {
+    #[inline]
     pub fn shard(&self) -> ShardId {
         match self {
             Self::Deliver(to, _) | Self::Answer(to, _) | Self::Cancelled(to, _) => to.shard(),
@@ -82,6 +83,13 @@ impl Notice {
 }
 
 impl Delivery {
+    #[inline]
+    pub fn new(queue: QueueRef, id: MessageId, message: Message) -> Self {
+        let (body_bytes, [needs_ack, redelivered, counted]) =
+            (message.body().len() as u32, [false; 3]);
+        Self { queue, consumer: None, id, body_bytes, needs_ack, redelivered, counted, message }
+    }
+
     /// What sends the message back, for a delivery whose channel or consumer has gone.
     pub fn bounce(&self) -> Option<Settlement> {
         self.needs_ack.then_some(Settlement {
@@ -90,7 +98,7 @@ impl Delivery {
             first: self.id,
             count: 1,
             body_bytes: self.body_bytes.into(),
-            verdict: Verdict::Requeue,
+            verdict: Verdict::Unsent,
         })
     }
 }

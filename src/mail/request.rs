@@ -31,7 +31,7 @@ pub enum Request {
     Barrier(ChannelId),
 
     /// Goes to the sender's own shard, which sees the move through.
-    Move(ChannelId, Move),
+    Move(Origin, Move),
     /// The first step of a move. With `sync`, the answer waits until the log is synced.
     Prepare {
         key: MoveKey,
@@ -41,6 +41,10 @@ pub enum Request {
     /// Gives up the room that a move reserved.
     Abort(Vec<Room>),
     Apply(MoveKey, Box<Share>),
+    DeadLettersMoved {
+        queue: QueueId,
+        had_room: bool,
+    },
 
     Command {
         from: Option<ChannelId>,
@@ -87,8 +91,14 @@ pub struct Settlement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Ack,
-    Requeue,
+    /// Refused without a requeue.
     Reject,
+    /// Requeued by `basic.reject`, or because its channel was lost.
+    Fail,
+    /// Requeued by `basic.nack` or `basic.recover`.
+    Return,
+    /// Its consumer had gone before it could be sent.
+    Unsent,
 }
 
 #[derive(Debug)]
@@ -145,6 +155,13 @@ pub struct Move {
     pub settlements: Vec<Settlement>,
 }
 
+/// Who hears how a move went: a transaction's channel, or the queue whose dead letters it carries.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    Channel(ChannelId),
+    Queue(QueueId),
+}
+
 /// Names a move while the shard that began it sees it through.
 #[derive(Clone, Copy, Debug)]
 pub struct MoveKey {
@@ -170,6 +187,7 @@ pub struct Share {
 }
 
 impl MessageId {
+    pub const SEQ_MAX: u64 = (1 << Self::SEQ_BITS) - 1;
     const SEQ_BITS: u32 = 56;
 
     #[inline]
@@ -184,7 +202,7 @@ impl MessageId {
 
     #[inline]
     pub fn seq(self) -> u64 {
-        self.0 & ((1 << Self::SEQ_BITS) - 1)
+        self.0 & Self::SEQ_MAX
     }
 }
 
@@ -193,17 +211,28 @@ impl Settlement {
         self.first.seq()..self.first.seq() + u64::from(self.count)
     }
 
-    /// Extends this run by the next, if that follows it.
+    /// Extends this run by the next, if that follows it. Failures merge only if they are of one
+    /// size, since some of them may come back to the queue and others not.
     #[inline]
     pub fn absorb(&mut self, next: &Self) -> bool {
         let follows = self.first.0 + u64::from(self.count) == next.first.0
             && (self.queue.id, self.consumer, self.verdict)
-                == (next.queue.id, next.consumer, next.verdict);
+                == (next.queue.id, next.consumer, next.verdict)
+            && (!matches!(self.verdict, Verdict::Fail | Verdict::Return)
+                || self.body_bytes == next.body_bytes * u64::from(self.count));
         if follows {
             self.count += next.count;
             self.body_bytes += next.body_bytes;
         }
         follows
+    }
+}
+
+impl Move {
+    pub fn settle(&mut self, settlement: Settlement) {
+        if !self.settlements.last_mut().is_some_and(|last| last.absorb(&settlement)) {
+            self.settlements.push(settlement);
+        }
     }
 }
 

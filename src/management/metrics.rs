@@ -27,6 +27,7 @@ const GAUGES: &[Metric] = &[
 const COUNTERS: &[Metric] = &[
     ("messages_published", "Messages received from clients", |c| c.published),
     ("messages_delivered", "Messages sent to clients", |c| c.delivered),
+    ("dead_letters_dropped", "Dead letters with nowhere to go", |c| c.queues.dead_letters_dropped),
     ("log_syncs", "Synced writes to the log", |c| c.store.syncs),
     ("checkpoints", "Checkpoints completed", |c| c.store.checkpoints),
     ("compactions", "Segments rewritten", |c| c.store.compactions),

@@ -2,6 +2,7 @@
 
 mod properties;
 mod reader;
+mod rewrite;
 mod table;
 
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use properties::Properties;
+pub use properties::{Properties, TTL_MAX};
 pub use reader::Reader;
 pub use table::{Array, Table, TableBuf, Value};
 
@@ -43,6 +44,10 @@ pub struct Parts<'a> {
 pub struct Traits {
     pub persistent: bool,
     pub expires: bool,
+    /// The `BCC` header stays for as long as the message may be routed again, and no client sees it.
+    pub has_bcc: bool,
+    /// The broker wrote its `x-death` header.
+    pub has_died: bool,
     pub priority: u8,
 }
 
@@ -75,13 +80,6 @@ impl Message {
         Self { bytes: bytes.into(), properties, body_start, packed: pack(route_len, traits) }
     }
 
-    /// A message with this body under another route and other properties.
-    pub fn rewritten(&self, exchange: &[u8], key: &[u8], properties: &Properties<'_>) -> Self {
-        let route = [&[exchange.len() as u8], exchange, &[key.len() as u8], key].concat();
-        let (traits, properties) = (properties.traits(), properties.encode());
-        Self::copied(Parts { traits, route: &route, properties: &properties, body: self.body() })
-    }
-
     /// Lets go of the buffer that the message came in, so that 20 bytes cannot pin all of it.
     pub fn detach(&mut self) {
         let gapless = self.properties.start == self.route_len() as u32
@@ -104,7 +102,18 @@ impl Message {
     #[inline]
     pub fn traits(&self) -> Traits {
         let [_, _, flags, priority] = self.packed.to_le_bytes();
-        Traits { persistent: flags & 1 != 0, expires: flags & 2 != 0, priority }
+        let [persistent, expires, has_bcc, has_died] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
+        Traits { persistent, expires, has_bcc, has_died, priority }
+    }
+
+    /// Has the store keep the message, whatever its delivery mode says.
+    #[inline]
+    pub fn persist(&mut self) {
+        self.packed |= pack(0, Traits { persistent: true, ..Traits::default() });
+    }
+
+    pub fn mark_dead(&mut self) {
+        self.packed |= pack(0, Traits { has_died: true, ..Traits::default() });
     }
 
     /// The exchange and the routing key.
@@ -142,11 +151,12 @@ impl Message {
 }
 
 #[inline]
-fn pack(route_len: usize, Traits { persistent, expires, priority }: Traits) -> u32 {
-    route_len as u32
-        | u32::from(persistent) << 16
-        | u32::from(expires) << 17
-        | u32::from(priority) << 24
+fn pack(route_len: usize, traits: Traits) -> u32 {
+    let flags = u32::from(traits.persistent)
+        | u32::from(traits.expires) << 1
+        | u32::from(traits.has_bcc) << 2
+        | u32::from(traits.has_died) << 3;
+    route_len as u32 | flags << 16 | u32::from(traits.priority) << 24
 }
 
 #[cfg(test)]

@@ -40,9 +40,15 @@ const SHAPES: [Shape; 14] = [
 const HEADERS: usize = 2;
 const DELIVERY_MODE: usize = 3;
 const PRIORITY: usize = 4;
+const CORRELATION_ID: usize = 5;
 const REPLY_TO: usize = 6;
 const EXPIRATION: usize = 7;
+const MESSAGE_ID: usize = 8;
+const TIMESTAMP: usize = 9;
 const USER_ID: usize = 11;
+
+/// Ten years, as in RabbitMQ.
+pub const TTL_MAX: Duration = Duration::from_hours(10 * 365 * 24);
 
 impl<'a> Properties<'a> {
     /// Does not look inside the headers: see `Table::check`.
@@ -64,7 +70,9 @@ impl<'a> Properties<'a> {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = vec![0, 0];
+        let mut bytes =
+            Vec::with_capacity(2 + self.0.iter().flatten().map(|it| 4 + it.len()).sum::<usize>());
+        bytes.put_u16(0);
         let mut flags = 0u16;
         for (index, value) in self.0.iter().enumerate() {
             let Some(value) = value else { continue };
@@ -86,6 +94,7 @@ impl<'a> Properties<'a> {
             persistent: self.0[DELIVERY_MODE] == Some(&[2]),
             expires: self.0[EXPIRATION].is_some(),
             priority: self.0[PRIORITY].map_or(0, |priority| priority[0]),
+            ..Traits::default()
         }
     }
 
@@ -105,7 +114,20 @@ impl<'a> Properties<'a> {
 
     /// The expiration, if it is there and is a number of milliseconds.
     pub fn ttl(&self) -> Option<Duration> {
-        str::from_utf8(self.expiration()?).ok()?.parse().ok().map(Duration::from_millis)
+        let millis = str::from_utf8(self.expiration()?).ok()?.parse().ok()?;
+        Some(Duration::from_millis(millis)).filter(|ttl| *ttl <= TTL_MAX)
+    }
+
+    pub fn correlation_id(&self) -> Option<&'a [u8]> {
+        self.0[CORRELATION_ID]
+    }
+
+    pub fn message_id(&self) -> Option<&'a [u8]> {
+        self.0[MESSAGE_ID]
+    }
+
+    pub fn timestamp(&self) -> Option<&'a [u8]> {
+        self.0[TIMESTAMP]
     }
 
     pub fn user_id(&self) -> Option<&'a [u8]> {
@@ -114,6 +136,10 @@ impl<'a> Properties<'a> {
 
     pub fn set_headers(&mut self, headers: Table<'a>) {
         self.0[HEADERS] = Some(headers.0);
+    }
+
+    pub fn remove_expiration(&mut self) {
+        self.0[EXPIRATION] = None;
     }
 
     pub fn set_reply_to(&mut self, address: &'a [u8]) {
@@ -155,7 +181,10 @@ mod tests {
             assert_eq!(read.encode(), bytes);
             assert_eq!(read.headers().get("n"), has(1).then_some(Value::Int(7)));
             let priority = if has(3) { 9 } else { 0 };
-            assert_eq!(read.traits(), Traits { persistent: has(2), expires: has(4), priority });
+            assert_eq!(
+                read.traits(),
+                Traits { persistent: has(2), expires: has(4), priority, ..Traits::default() }
+            );
             assert_eq!(read.ttl(), has(4).then_some(Duration::from_millis(60)));
             assert_eq!(read.user_id(), has(6).then_some(&b"guest"[..]));
             assert!(Properties::parse(&bytes[..bytes.len() - 1]).is_none());

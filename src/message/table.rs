@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::BufMut;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::Reader;
 use crate::base::Refusal;
@@ -47,9 +48,14 @@ impl<'a> Table<'a> {
         self.iter().find(|(found, _)| *found == key.as_ref()).map(|(_, value)| value)
     }
 
+    /// The strings in the array under this key.
+    pub fn texts(self, key: &str) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.get(key).and_then(Value::array).unwrap_or_default().iter().filter_map(Value::text)
+    }
+
     /// A copy without the unwanted keys. The other entries keep their bytes.
     pub fn without(self, unwanted: impl Fn(&[u8]) -> bool) -> TableBuf {
-        let mut kept = Vec::with_capacity(self.0.len());
+        let mut kept = Vec::with_capacity(self.0.len() + 32);
         for (_, _, entry) in self.entries().filter(|(key, ..)| !unwanted(key)) {
             kept.extend_from_slice(entry);
         }
@@ -92,6 +98,16 @@ impl<'a> Value<'a> {
 
     pub fn table(self) -> Option<Table<'a>> {
         if let Self::Table(table) = self { Some(table) } else { None }
+    }
+
+    /// A hash that is the same in every process and release, and for integers of any width.
+    pub fn fingerprint(self) -> u128 {
+        if let Self::Text(text) = self {
+            return xxh3_128(text);
+        }
+        let mut bytes = Vec::new();
+        self.write(&mut bytes);
+        xxh3_128_with_seed(&bytes, 1)
     }
 
     /// Appends the type letter and the value, numbers at their widest.

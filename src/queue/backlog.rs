@@ -1,7 +1,7 @@
 //! Which of a queue's unsettled messages are ready, and which comes next.
 //!
-//! The store holds the messages. Here there is only a cursor for each lane and the numbers that
-//! came back, so memory does not grow with the backlog.
+//! The store holds the messages. Here each lane has a cursor, and bitmaps of the exceptions to it,
+//! so memory does not grow with the backlog.
 
 use std::ops::Range;
 
@@ -13,36 +13,67 @@ use crate::mail::MessageId;
 use crate::message::Message;
 use crate::store::{Copies, Found, Lane, LaneKey, Store, Stored};
 
+/// Lane 0 is the most urgent.
 #[derive(Debug, Default)]
 pub struct Backlog {
     lines: SmallVec<[Line; 1]>,
     ready: u64,
+    /// The bodies of the messages that count against a length limit.
+    pub bytes: u64,
+    /// For two lanes that are served two to one: how many the first has had in a row.
+    streak: Option<u8>,
 }
 
 /// A lane, as its queue reads it.
 #[derive(Debug)]
 struct Line {
     lane: LaneKey,
-    /// Messages from this number on are ready, and have not left since the broker started.
+    /// From this number on, messages are ready unless they are withheld. Below it, they are ready
+    /// only if they have returned or are parked.
     cursor: u64,
-    /// The ready ones below the cursor.
+    withheld: RoaringTreemap,
     returned: RoaringTreemap,
+    /// Ready, but out of the running until their message group is free.
+    parked: RoaringTreemap,
+    /// Below the cursor, and yet never delivered.
+    passed_over: RoaringTreemap,
+    /// Ready and not parked.
+    candidates: u64,
     delivered_before_start: u64,
 }
 
-/// The message that is next in line.
 #[derive(Debug)]
-pub struct Head {
+pub struct Item {
     pub id: MessageId,
-    pub redelivered: bool,
+    pub at: Time,
     pub message: Message,
 }
 
+/// The queue is woken when the disk has been read.
+#[derive(Clone, Copy, Debug)]
+pub struct Paging;
+
 impl Backlog {
     pub fn add_lane(&mut self, lane: Lane, store: &mut Store) {
-        self.ready += lane.count();
-        let (lane, returned) = (store.add_lane(lane), RoaringTreemap::new());
-        self.lines.push(Line { lane, cursor: 0, returned, delivered_before_start: 0 });
+        let candidates = lane.count();
+        self.ready += candidates;
+        self.bytes += lane.body_bytes_at_start();
+        let (withheld, returned, parked, passed_over) = Default::default();
+        let (lane, cursor, delivered_before_start) = (store.add_lane(lane), 0, 0);
+        self.lines.push(Line {
+            lane,
+            cursor,
+            withheld,
+            returned,
+            parked,
+            passed_over,
+            candidates,
+            delivered_before_start,
+        });
+    }
+
+    pub fn serve_two_to_one(&mut self) {
+        self.streak = Some(0);
     }
 
     /// Ends recovery.
@@ -62,69 +93,185 @@ impl Backlog {
         self.lines[usize::from(index)].lane
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = LaneKey> {
-        self.lines.iter().map(|line| line.lane)
+    /// Each lane's index and key.
+    pub fn lanes(&self) -> impl Iterator<Item = (u8, LaneKey)> {
+        (0..=u8::MAX).zip(self.lines.iter().map(|line| line.lane))
     }
 
     #[inline]
-    pub fn push(&mut self, message: Message, at: Time, store: &mut Store, copies: &mut Copies) {
-        store.push(self.lines[0].lane, message, at, copies);
+    pub fn push(
+        &mut self,
+        lane: u8,
+        message: Message,
+        at: Time,
+        store: &mut Store,
+        copies: &mut Copies,
+    ) -> MessageId {
+        let line = &mut self.lines[usize::from(lane)];
+        line.candidates += 1;
         self.ready += 1;
+        self.bytes += message.body().len() as u64;
+        MessageId::new(lane, store.push(line.lane, message, at, copies))
     }
 
-    /// `None` if nothing is ready, or if the queue must wait to be woken.
+    /// The message to deliver next.
     #[inline]
-    pub fn head(&mut self, store: &mut Store) -> Option<Head> {
-        while self.ready > 0 {
-            let line = &self.lines[0];
-            let from = line.returned.min().unwrap_or(line.cursor);
-            match store.first_from(line.lane, from) {
-                Found::Message(Stored { seq, message, .. }) => {
-                    let redelivered = seq < line.cursor.max(line.delivered_before_start);
-                    return Some(Head { id: MessageId::new(0, seq), redelivered, message });
+    pub fn head(&self, store: &Store) -> Option<MessageId> {
+        let owes_a_turn = self.streak == Some(2) && self.lines[1].candidates > 0;
+        let index =
+            if owes_a_turn { 1 } else { self.lines.iter().position(|l| l.candidates > 0)? };
+        let line = &self.lines[index];
+        let seq = line.returned.min().or_else(|| line.first_unread(line.cursor, store));
+        Some(MessageId::new(index as u8, seq.expect("a candidate is unsettled")))
+    }
+
+    /// The first ready message from this one on in its lane, parked or not.
+    pub fn first_ready(&self, from: MessageId, store: &Store) -> Option<MessageId> {
+        let line = &self.lines[usize::from(from.lane())];
+        let first_in = |set: &RoaringTreemap| {
+            let mut seqs = set.iter();
+            seqs.advance_to(from.seq());
+            seqs.next()
+        };
+        let sets = [&line.returned, &line.parked].into_iter().filter(|set| !set.is_empty());
+        let seq = sets.filter_map(first_in).min();
+        let seq = seq.or_else(|| line.first_unread(from.seq().max(line.cursor), store))?;
+        Some(MessageId::new(from.lane(), seq))
+    }
+
+    pub fn is_ready(&self, id: MessageId, store: &Store) -> bool {
+        self.first_ready(id, store) == Some(id)
+    }
+
+    #[inline]
+    pub fn is_redelivery(&self, id: MessageId) -> bool {
+        let (line, seq) = (&self.lines[usize::from(id.lane())], id.seq());
+        seq < line.delivered_before_start || (seq < line.cursor && !line.passed_over.contains(seq))
+    }
+
+    /// Reads an unsettled message. One that is damaged is dropped, and gives `None`.
+    #[inline]
+    pub fn read(&mut self, id: MessageId, store: &mut Store) -> Result<Option<Item>, Paging> {
+        match store.first_from(self.lane(id.lane()), id.seq()) {
+            Found::Message(Stored { seq, at, message }) if seq == id.seq() => {
+                Ok(Some(Item { id, at, message }))
+            }
+            Found::Paging => Err(Paging),
+            _ => {
+                if self.is_ready(id, store) {
+                    self.take(id, store);
                 }
-                Found::Lost(seq) => {
-                    self.take(MessageId::new(0, seq));
-                    self.settle(0, seq..seq + 1, store);
-                }
-                Found::Paging => return None,
-                Found::End => unreachable!("a ready message is unsettled"),
+                self.settle(id.lane(), id.seq()..id.seq() + 1, store);
+                Ok(None)
             }
         }
-        None
     }
 
-    /// The head leaves. It stays in the store until it is settled.
+    /// What `head` gave leaves. It stays in the store until it is settled.
     #[inline]
-    pub fn take(&mut self, id: MessageId) {
+    pub fn take_head(&mut self, id: MessageId) {
         let line = &mut self.lines[usize::from(id.lane())];
         if id.seq() < line.cursor {
             line.returned.remove(id.seq());
+            line.passed_over.remove(id.seq());
         } else {
-            line.cursor = id.seq() + 1;
+            line.advance_to(id.seq() + 1);
         }
+        line.candidates -= 1;
+        self.ready -= 1;
+        if let Some(streak) = &mut self.streak {
+            *streak = if id.lane() == 0 { (*streak + 1).min(2) } else { 0 };
+        }
+    }
+
+    /// A ready message leaves from wherever it stands.
+    pub fn take(&mut self, id: MessageId, store: &Store) {
+        let (line, seq) = (&mut self.lines[usize::from(id.lane())], id.seq());
+        if seq < line.cursor {
+            line.returned.remove(seq);
+            line.passed_over.remove(seq);
+        } else if store.first_unsettled(line.lane, line.cursor) == Some(seq) {
+            line.advance_to(seq + 1);
+        } else {
+            line.withheld.insert(seq);
+        }
+        line.candidates -= u64::from(!line.parked.remove(seq));
         self.ready -= 1;
     }
 
     /// Messages that had left go back to their places.
     pub fn restore(&mut self, lane: u8, seqs: Range<u64>) {
-        self.ready += self.lines[usize::from(lane)].returned.insert_range(seqs);
+        let line = &mut self.lines[usize::from(lane)];
+        let split = line.cursor.clamp(seqs.start, seqs.end);
+        let restored = line.returned.insert_range(seqs.start..split)
+            + line.withheld.remove_range(split..seqs.end);
+        line.candidates += restored;
+        self.ready += restored;
+    }
+
+    /// What `head` gave steps aside.
+    pub fn park(&mut self, id: MessageId) {
+        let (line, seq) = (&mut self.lines[usize::from(id.lane())], id.seq());
+        if !line.returned.remove(seq) {
+            line.passed_over.insert(seq);
+            line.advance_to(seq + 1);
+        }
+        line.parked.insert(seq);
+        line.candidates -= 1;
+    }
+
+    /// Says whether the message was still parked.
+    pub fn unpark(&mut self, id: MessageId) -> bool {
+        let line = &mut self.lines[usize::from(id.lane())];
+        let was_parked = line.parked.remove(id.seq()) && line.returned.insert(id.seq());
+        line.candidates += u64::from(was_parked);
+        was_parked
     }
 
     /// Forgets messages that have left.
     #[inline]
     pub fn settle(&mut self, lane: u8, seqs: Range<u64>, store: &mut Store) {
-        store.settle(self.lane(lane), seqs);
+        let line = &mut self.lines[usize::from(lane)];
+        if seqs.end > line.cursor {
+            line.withheld.remove_range(seqs.clone());
+        }
+        store.settle(line.lane, seqs);
     }
 
-    /// Forgets every ready message, and returns how many there were.
-    pub fn purge(&mut self, store: &mut Store) -> u64 {
+    /// Forgets every ready message.
+    pub fn purge(&mut self, store: &mut Store) {
         for line in &mut self.lines {
-            for seq in std::mem::take(&mut line.returned) {
+            for seq in std::mem::take(&mut line.returned) | std::mem::take(&mut line.parked) {
                 store.settle(line.lane, seq..seq + 1);
             }
-            store.settle(line.lane, line.cursor..u64::MAX);
+            let mut from = line.cursor;
+            for kept in line.withheld.iter().chain([u64::MAX]) {
+                store.settle(line.lane, from..kept);
+                from = kept.saturating_add(1);
+            }
+            (line.passed_over, line.candidates) = Default::default();
         }
-        std::mem::take(&mut self.ready)
+        (self.ready, self.bytes) = (0, 0);
+    }
+}
+
+impl Line {
+    #[inline]
+    fn first_unread(&self, mut from: u64, store: &Store) -> Option<u64> {
+        loop {
+            let seq = store.first_unsettled(self.lane, from)?;
+            if self.withheld.is_empty() || !self.withheld.contains(seq) {
+                return Some(seq);
+            }
+            from = seq + 1;
+        }
+    }
+
+    #[inline]
+    fn advance_to(&mut self, cursor: u64) {
+        if !self.withheld.is_empty() {
+            self.withheld.remove_range(self.cursor..cursor);
+        }
+        self.cursor = cursor;
     }
 }

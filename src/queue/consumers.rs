@@ -1,17 +1,33 @@
 //! A queue's consumers, and whose turn it is.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
 
 use super::outlets::{OutletKey, Outlets};
+use super::stream::Reader;
 use crate::base::{ChannelId, IndexMap, QueueId};
 use crate::mail::{ConsumerId, Subscription, Terms};
 
 #[derive(Debug, Default)]
 pub struct Consumers {
     all: IndexMap<ConsumerId, Consumer>,
-    /// Those who may have credit. One who turns out to have none, or to be gone, is dropped.
-    rota: VecDeque<ConsumerId>,
+    /// Those who may have credit, highest priority first. One who turns out to have none, or to be
+    /// gone, is dropped from it.
+    rota: VecDeque<(i64, ConsumerId)>,
     exclusive: bool,
+    joined: u64,
+    single: Option<Single>,
+}
+
+/// The state of a queue with a single active consumer.
+#[derive(Debug, Default)]
+struct Single {
+    active: Option<ConsumerId>,
+    /// Whether a standby of higher priority takes over, as it does on a quorum queue.
+    heeds_priority: bool,
+    /// The active one gets no more, and hands over once it has settled what it holds.
+    is_outranked: bool,
 }
 
 #[derive(Debug)]
@@ -22,8 +38,16 @@ pub struct Consumer {
     pub no_ack: bool,
     pub terms: Terms,
     pub unacked: u32,
+    pub reader: Option<Box<Reader>>,
+    priority: i64,
+    joined: u64,
+    is_standby: bool,
     place: Place,
 }
+
+/// Where a consumer is kept, until one joins or leaves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seat(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
@@ -38,6 +62,10 @@ enum Place {
 const UNACKED_MAX: u32 = 1 << 20;
 
 impl Consumers {
+    pub fn with_single_active(heeds_priority: bool) -> Self {
+        Self { single: Some(Single { heeds_priority, ..Single::default() }), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }
@@ -47,26 +75,48 @@ impl Consumers {
     }
 
     /// Fails if the newcomer or an incumbent wants the queue to itself.
-    pub fn add(&mut self, subscription: Subscription, outlets: &mut Outlets) -> bool {
+    pub fn add(
+        &mut self,
+        subscription: Subscription,
+        priority: i64,
+        reader: Option<Box<Reader>>,
+        outlets: &mut Outlets,
+    ) -> bool {
         let Subscription { id, channel, no_ack, exclusive, terms, .. } = subscription;
-        if !self.is_empty() && (exclusive || self.exclusive) {
+        let is_standby = self.single.is_some();
+        if (exclusive && is_standby) || (!self.is_empty() && (exclusive || self.exclusive)) {
             return false;
         }
-        self.exclusive = exclusive;
-        let outlet = outlets.key(channel.connection);
+        (self.exclusive, self.joined) = (exclusive, self.joined + 1);
+        let (outlet, joined, place) =
+            (outlets.key(channel.connection), self.joined, Place::Resting);
         self.all.insert(
             id,
-            Consumer { id, channel, outlet, no_ack, terms, unacked: 0, place: Place::Rota },
+            Consumer {
+                id,
+                channel,
+                outlet,
+                no_ack,
+                terms,
+                unacked: 0,
+                reader,
+                priority,
+                joined,
+                is_standby,
+                place,
+            },
         );
-        self.rota.push_back(id);
+        self.refresh(id, |_| {});
+        self.elect();
         true
     }
 
     pub fn remove(&mut self, id: ConsumerId) -> bool {
         let removed = self.all.swap_remove(&id).is_some();
         if self.rota.len() > 2 * self.all.len() {
-            self.rota.retain(|id| self.all.contains_key(id));
+            self.rota.retain(|(_, id)| self.all.contains_key(id));
         }
+        self.elect();
         removed
     }
 
@@ -81,7 +131,15 @@ impl Consumers {
         change(consumer);
         if consumer.place == Place::Resting {
             consumer.place = Place::Rota;
-            self.rota.push_back(id);
+            join(&mut self.rota, (consumer.priority, id));
+        }
+    }
+
+    #[inline]
+    pub fn settled(&mut self, id: ConsumerId, count: u32) {
+        self.refresh(id, |consumer| consumer.unacked -= count);
+        if self.single.as_ref().is_some_and(|single| single.is_outranked) {
+            self.elect();
         }
     }
 
@@ -91,9 +149,9 @@ impl Consumers {
 
     /// The consumer whose turn it is, among those with credit.
     #[inline]
-    pub fn next(&mut self, queue: QueueId, outlets: &mut Outlets) -> Option<&mut Consumer> {
+    pub fn next(&mut self, queue: QueueId, outlets: &mut Outlets) -> Option<Seat> {
         loop {
-            let id = *self.rota.front()?;
+            let (_, id) = *self.rota.front()?;
             if let Some((index, _, consumer)) = self.all.get_full_mut(&id) {
                 let outlet = &mut outlets[consumer.outlet];
                 if !consumer.has_credit() {
@@ -102,28 +160,92 @@ impl Consumers {
                     consumer.place = Place::Outlet;
                     outlet.waiting.push_back((queue, id));
                 } else {
-                    return Some(&mut self.all[index]);
+                    return Some(Seat(index));
                 }
             }
             self.rota.pop_front();
         }
     }
 
-    /// Sends the consumer that `next` gave to the back of the line.
+    /// A particular consumer, if it has credit.
+    pub fn with_credit(&self, id: ConsumerId, outlets: &Outlets) -> Option<Seat> {
+        let (index, _, consumer) = self.all.get_full(&id)?;
+        (consumer.has_credit() && outlets[consumer.outlet].has_room()).then_some(Seat(index))
+    }
+
+    /// Sends the consumer that `next` gave behind its equals.
     #[inline]
     pub fn end_turn(&mut self) {
-        if self.rota.len() > 1 {
-            self.rota.rotate_left(1);
+        if self.rota.len() > 1
+            && let Some(first) = self.rota.pop_front()
+        {
+            join(&mut self.rota, first);
+        }
+    }
+
+    /// Takes the consumer that `next` gave off the rota, until it is refreshed.
+    pub fn rest(&mut self, seat: Seat) {
+        self[seat].place = Place::Resting;
+        self.rota.pop_front();
+    }
+
+    fn elect(&mut self) {
+        let Some(single) = &mut self.single else { return };
+        let rank = |consumer: &&Consumer| {
+            (if single.heeds_priority { consumer.priority } else { 0 }, Reverse(consumer.joined))
+        };
+        let best = self.all.values().max_by_key(rank).map(|best| best.id);
+        single.is_outranked = false;
+        if let Some(active) = single.active.and_then(|active| self.all.get_mut(&active))
+            && Some(active.id) != best
+        {
+            (active.is_standby, single.is_outranked) = (true, active.unacked > 0);
+        }
+        if let Some(best) = best.filter(|_| !single.is_outranked) {
+            single.active = Some(best);
+            self.refresh(best, |consumer| consumer.is_standby = false);
         }
     }
 }
 
+impl Index<Seat> for Consumers {
+    type Output = Consumer;
+
+    #[inline]
+    fn index(&self, seat: Seat) -> &Consumer {
+        &self.all[seat.0]
+    }
+}
+
+impl IndexMut<Seat> for Consumers {
+    #[inline]
+    fn index_mut(&mut self, seat: Seat) -> &mut Consumer {
+        &mut self.all[seat.0]
+    }
+}
+
 impl Consumer {
+    /// Draws on the channel's shared prefetch, which a queue on another shard may have emptied.
+    #[inline]
+    pub fn claim_credit(&self) -> bool {
+        self.no_ack || self.terms.shared.as_ref().is_none_or(|shared| shared.try_take())
+    }
+
     #[inline]
     fn has_credit(&self) -> bool {
         let Terms { prefetch, shared, paused } = &self.terms;
         let limit = if *prefetch == 0 { UNACKED_MAX } else { u32::from(*prefetch) };
         let within_limits = || self.unacked < limit && shared.as_ref().is_none_or(|s| s.has_room());
-        !paused && (self.no_ack || within_limits())
+        !paused && !self.is_standby && (self.no_ack || within_limits())
+    }
+}
+
+#[inline]
+fn join(rota: &mut VecDeque<(i64, ConsumerId)>, entry: (i64, ConsumerId)) {
+    match rota.back() {
+        Some((last, _)) if *last < entry.0 => {
+            rota.insert(rota.partition_point(|(priority, _)| *priority >= entry.0), entry);
+        }
+        _ => rota.push_back(entry),
     }
 }

@@ -1,129 +1,155 @@
 //! Hands ready messages to getters and to consumers with credit.
 
-use super::backlog::{Backlog, Head};
-use super::{Queue, Site};
-use crate::base::QueueRef;
+use super::backlog::Item;
+use super::consumers::Seat;
+use super::groups::Claim;
+use super::{Queue, SHARE, Site};
 use crate::mail::{Answer, Delivery, MessageId, Notice, Post};
 use crate::message::Message;
-use crate::store::{Copies, Store};
-
-/// A queue's share of a turn.
-const DELIVERIES_MAX: usize = 1024;
 
 impl Queue {
-    /// If the message must be logged, it is added to `copies`.
-    #[inline]
-    pub(super) fn enqueue(
-        &mut self,
-        message: Message,
-        copies: &mut Copies,
-        site: &mut Site,
-        post: &mut Post,
-    ) {
-        let queue = self.spec.reference();
-        // A message that nobody will ask about again need not touch the store.
-        if self.backlog.ready() == 0
-            && !(queue.durable && message.traits().persistent)
-            && let Some(consumer) = self.consumers.next(queue.id, &mut site.outlets)
-            && consumer.no_ack
-        {
-            site.outlets[consumer.outlet].unwritten += message.weight();
-            let delivery = Delivery {
-                queue,
-                consumer: Some(consumer.id),
-                id: MessageId(0),
-                body_bytes: 0,
-                needs_ack: false,
-                redelivered: false,
-                counted: false,
-                message,
-            };
-            post.notices
-                .push(consumer.channel.shard(), Notice::Deliver(consumer.channel, delivery));
-            return self.consumers.end_turn();
-        }
-        self.backlog.push(message, site.now, &mut site.store, copies);
-        self.dispatch(site, post);
-    }
-
     #[inline]
     pub(super) fn dispatch(&mut self, site: &mut Site, post: &mut Post) {
-        if !self.getters.is_empty() {
-            self.serve_getters(site, post);
+        if self.stream.is_some() {
+            return self.feed_readers(site, post);
         }
-        let queue = self.spec.reference();
-        for _ in 0..DELIVERIES_MAX {
-            if self.backlog.ready() == 0 {
+        for _ in 0..SHARE {
+            if self.backlog.ready() == 0 && self.getters.is_empty() {
                 return;
             }
-            let Some(consumer) = self.consumers.next(queue.id, &mut site.outlets) else { return };
-            let Some(head) = deliverable(&mut self.backlog, &mut site.store) else { return };
-            let shared = consumer.terms.shared.as_ref().filter(|_| !consumer.no_ack);
-            if shared.is_some_and(|shared| !shared.try_take()) {
-                continue;
+            // `None` stands for the first getter.
+            let mut seat = None;
+            if self.getters.is_empty() {
+                seat = self.consumers.next(self.reference.id, &mut site.outlets);
+                if seat.is_none() {
+                    return;
+                }
             }
-            let mut delivery = hand_over(&mut self.backlog, queue, head, consumer.no_ack, site);
-            (delivery.consumer, delivery.counted) = (Some(consumer.id), shared.is_some());
-            consumer.unacked += u32::from(delivery.needs_ack);
-            site.outlets[consumer.outlet].unwritten += delivery.message.weight();
-            post.notices
-                .push(consumer.channel.shard(), Notice::Deliver(consumer.channel, delivery));
-            self.consumers.end_turn();
+            match self.backlog.head(&site.store).filter(|id| self.may_hand_out(*id, site)) {
+                Some(id) => match self.read_ready(id, site) {
+                    Ok(Some(item)) => self.offer(item, seat, site, post),
+                    Ok(None) => {}
+                    Err(_paging) => return,
+                },
+                None if seat.is_none() => self.answer_getter(Answer::Empty, site, post),
+                None => return,
+            }
         }
-        site.runnable.insert(queue.id);
+        site.runnable.insert(self.reference.id);
     }
 
     /// Whether a message that came now would leave at once.
-    pub(super) fn has_idle_consumer(&mut self, site: &mut Site) -> bool {
-        self.backlog.ready() == 0 && self.consumers.next(self.spec.id, &mut site.outlets).is_some()
+    pub(super) fn has_idle_consumer(&mut self, site: &mut Site, post: &mut Post) -> bool {
+        self.dispatch(site, post);
+        self.consumers.next(self.reference.id, &mut site.outlets).is_some()
+            || self.stream.as_ref().is_some_and(|stream| stream.has_readers_at_the_end())
     }
 
-    fn serve_getters(&mut self, site: &mut Site, post: &mut Post) {
-        while let Some(&(getter, no_ack)) = self.getters.front() {
-            let answer = match deliverable(&mut self.backlog, &mut site.store) {
-                Some(head) => {
-                    let queue = self.spec.reference();
-                    let delivery = hand_over(&mut self.backlog, queue, head, no_ack, site);
-                    Answer::Got { delivery, remaining: self.count() }
+    /// The consumer whose turn it is, if it will never ask about its delivery again.
+    #[inline]
+    pub(super) fn express_consumer(&mut self, site: &mut Site) -> Option<Seat> {
+        let seat = self.consumers.next(self.reference.id, &mut site.outlets)?;
+        self.consumers[seat].no_ack.then_some(seat)
+    }
+
+    #[inline]
+    pub(super) fn deliver_express(
+        &mut self,
+        seat: Seat,
+        message: Message,
+        site: &mut Site,
+        post: &mut Post,
+    ) {
+        let delivery = Delivery::new(self.reference, MessageId(0), message);
+        self.deliver(seat, delivery, site, post);
+        self.consumers.end_turn();
+    }
+
+    /// The consumer's credit has been claimed.
+    #[inline(always)]
+    pub(super) fn deliver(
+        &mut self,
+        seat: Seat,
+        mut delivery: Delivery,
+        site: &mut Site,
+        post: &mut Post,
+    ) {
+        let consumer = &mut self.consumers[seat];
+        (delivery.consumer, delivery.needs_ack) = (Some(consumer.id), !consumer.no_ack);
+        delivery.counted = delivery.needs_ack && consumer.terms.shared.is_some();
+        consumer.unacked += u32::from(delivery.needs_ack);
+        site.outlets[consumer.outlet].unwritten += delivery.message.weight();
+        let notice = Notice::Deliver(consumer.channel, delivery);
+        self.send(notice, site, post);
+    }
+
+    /// Finds the head a taker, unless it has expired or its group is busy.
+    #[inline]
+    fn offer(&mut self, item: Item, mut seat: Option<Seat>, site: &mut Site, post: &mut Post) {
+        if self.has_expired(&item, site.now) {
+            return self.expire_item(&item, site);
+        }
+        let in_turn = seat;
+        let group = self.group_of(&item.message);
+        if let Some(group) = group {
+            match (self.claim(group, item.id), seat) {
+                (Claim::Free, _) => {}
+                (Claim::HeldBy(holder), Some(_))
+                    if let Some(holder) = self.consumers.with_credit(holder, &site.outlets) =>
+                {
+                    seat = Some(holder);
                 }
-                None if self.backlog.ready() == 0 => Answer::Empty,
-                None => return,
-            };
-            post.answer(Some(getter), Ok(answer));
-            self.getters.pop_front();
+                _ => return self.park(group, item.id),
+            }
+        }
+        if seat.is_some_and(|seat| !self.consumers[seat].claim_credit()) {
+            return;
+        }
+        let no_ack = seat.map_or_else(|| self.getters[0].1, |seat| self.consumers[seat].no_ack);
+        let delivery = self.hand_over(item, no_ack, site);
+        if let Some(group) = group {
+            self.hold_group(group, &delivery, seat.map(|seat| self.consumers[seat].id));
+        }
+        let Some(seat) = seat else {
+            return self.answer_getter(
+                Answer::Got { delivery, remaining: self.count() },
+                site,
+                post,
+            );
+        };
+        self.deliver(seat, delivery, site, post);
+        if in_turn == Some(seat) {
+            self.consumers.end_turn();
         }
     }
-}
 
-/// The head, if it may leave now.
-#[inline]
-fn deliverable(backlog: &mut Backlog, store: &mut Store) -> Option<Head> {
-    let head = backlog.head(store)?;
-    let lane = backlog.lane(head.id.lane());
-    (!head.message.traits().persistent || store.may_deliver(lane, head.id.seq())).then_some(head)
-}
-
-#[inline]
-fn hand_over(
-    backlog: &mut Backlog,
-    queue: QueueRef,
-    Head { id, redelivered, message }: Head,
-    no_ack: bool,
-    site: &mut Site,
-) -> Delivery {
-    backlog.take(id);
-    if no_ack {
-        backlog.settle(id.lane(), id.seq()..id.seq() + 1, &mut site.store);
+    #[inline]
+    fn hand_over(
+        &mut self,
+        Item { id, message, .. }: Item,
+        no_ack: bool,
+        site: &mut Site,
+    ) -> Delivery {
+        let lane = self.backlog.lane(id.lane());
+        if message.traits().persistent {
+            self.hold = self.hold.max(site.store.lease(lane, id.seq()));
+        }
+        let mut delivery = Delivery::new(self.reference, id, message);
+        (delivery.needs_ack, delivery.redelivered) = (!no_ack, self.backlog.is_redelivery(id));
+        if delivery.redelivered {
+            self.show_failures(&mut delivery, site);
+        }
+        self.backlog.take_head(id);
+        self.backlog.bytes = self.backlog.bytes.saturating_sub(delivery.body_bytes.into());
+        if no_ack {
+            self.backlog.settle(id.lane(), id.seq()..id.seq() + 1, &mut site.store);
+        }
+        delivery
     }
-    let (body_bytes, needs_ack) = (message.body().len() as u32, !no_ack);
-    Delivery {
-        queue,
-        consumer: None,
-        id,
-        body_bytes,
-        needs_ack,
-        redelivered,
-        counted: false,
-        message,
+
+    fn answer_getter(&mut self, answer: Answer, site: &mut Site, post: &mut Post) {
+        if let Some((getter, _)) = self.getters.pop_front() {
+            self.send(Notice::Answer(getter, Box::new(Ok(answer))), site, post);
+        }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use super::intake::Intake;
 use super::mover::Mover;
 use super::{Queue, Site};
 use crate::base::{ChannelId, ConnectionId, HashMap, IndexMap, Name, QueueId, ShardId, Time};
 use crate::mail::{
-    Accepted, Answer, Ask, Move, MoveKey, Notice, Post, Publish, Room, Settlement, Share,
+    Accepted, Answer, Ask, Move, MoveKey, Notice, Origin, Post, Publish, Room, Settlement, Share,
 };
 use crate::message::Message;
-use crate::store::{Copies, Lane, LaneId, MoveId, Store, UnfinishedMove};
-use crate::topology::QueueSpec;
+use crate::store::{Lane, LaneId, MoveId, Store, UnfinishedMove};
+use crate::topology::{QueueSpec, Topology};
 
 #[derive(Debug)]
 pub struct Host {
@@ -24,21 +25,23 @@ pub struct QueueCounts {
     pub queues: u64,
     pub consumers: u64,
     pub messages_ready: u64,
-}
-
-/// What became of a message at the queues that it was offered to.
-#[derive(Default)]
-struct Intake {
-    taken: bool,
-    logged: bool,
-    /// Some queue's disk is behind.
-    throttled: bool,
+    /// Those that had nowhere to go.
+    pub dead_letters_dropped: u64,
 }
 
 impl Host {
     pub fn new(store: Store, now: Time) -> Self {
-        let (outlets, receipts, runnable) = Default::default();
-        let site = Site { now, store, outlets, receipts, runnable };
+        let (outlets, receipts, timers, stirred, runnable) = Default::default();
+        let site = Site {
+            now,
+            store,
+            outlets,
+            receipts,
+            timers,
+            stirred,
+            runnable,
+            dead_letters_dropped: 0,
+        };
         Self { queues: IndexMap::default(), site, mover: Mover::default() }
     }
 
@@ -51,13 +54,13 @@ impl Host {
         post: &mut Post,
     ) {
         for spec in specs {
-            let queue = Queue::new(spec.clone(), |id| lanes.remove(&id), &mut self.site.store);
+            let queue = Queue::new(spec.clone(), |id| lanes.remove(&id), &mut self.site);
             self.queues.insert(spec.id, Box::new(queue));
         }
         for UnfinishedMove { id, publishes } in moves {
             for (message, queues) in publishes {
                 self.note_move(*id, queues.iter().copied());
-                self.enqueue(message.clone(), queues, false, post);
+                self.enqueue(message.clone(), queues, true, post);
             }
         }
         self.queues.values_mut().for_each(|queue| queue.backlog.open(&mut self.site.store));
@@ -72,25 +75,42 @@ impl Host {
     }
 
     pub fn add_queue(&mut self, spec: &Arc<QueueSpec>) {
-        let queue = Queue::new(spec.clone(), |_| None, &mut self.site.store);
-        self.queues.insert(spec.id, Box::new(queue));
+        self.queues.insert(spec.id, Box::new(Queue::new(spec.clone(), |_| None, &mut self.site)));
     }
 
     pub fn remove_queue(&mut self, id: QueueId, post: &mut Post) {
+        // Synced mail that is still held must leave before anything new does.
+        self.site.receipts.release(&self.site.store, post);
         let Some(mut queue) = self.queues.swap_remove(&id) else { return };
-        queue.retire(post);
-        queue.backlog.lanes().for_each(|lane| self.site.store.remove_lane(lane));
+        queue.retire(&mut self.site, post);
+        self.site.timers.set(id, &mut queue.armed, Time::NEVER);
+        queue.backlog.lanes().for_each(|(_, lane)| self.site.store.remove_lane(lane));
     }
 
-    /// Lets queues go on with what they were waiting for, or had no time for.
+    /// Wakes the queues whose wait is over, or that had no time in the last turn.
     pub fn begin_turn(&mut self, now: Time, post: &mut Post) {
-        self.site.now = now;
-        self.site.runnable.extend(self.site.store.take_woken());
-        if !self.site.runnable.is_empty() {
-            for queue in std::mem::take(&mut self.site.runnable) {
-                self.with_queue(queue, post, |_, _, _| {});
-            }
+        let site = &mut self.site;
+        site.now = now;
+        site.receipts.release(&site.store, post);
+        site.runnable.extend(site.store.take_woken());
+        while let Some(id) = site.timers.due(now) {
+            site.timers.set(id, &mut self.queues[&id].armed, Time::NEVER);
+            site.runnable.insert(id);
         }
+        while let Some(id) = site.runnable.pop() {
+            self.queues.get_mut(&id).into_iter().for_each(|queue| queue.stir(site));
+        }
+    }
+
+    /// Ends a batch of mail: lets the queues that it stirred act, and sends what need not wait.
+    pub fn end_batch(&mut self, topology: &Topology, post: &mut Post) {
+        while let Some(id) = self.site.stirred.pop() {
+            self.queues
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|queue| queue.tend(topology, &mut self.site, post));
+        }
+        self.release(post);
     }
 
     /// Sends the confirms and other notices whose wait is over.
@@ -100,40 +120,50 @@ impl Host {
     }
 
     pub fn deadline(&self) -> Time {
-        if self.site.runnable.is_empty() { self.site.store.deadline() } else { Time(0) }
+        let is_idle = self.site.runnable.is_empty() && self.site.stirred.is_empty();
+        if is_idle { self.site.store.deadline().min(self.site.timers.next()) } else { Time(0) }
     }
 
     #[inline]
     pub fn publish(&mut self, publish: Publish, post: &mut Post) {
-        let Publish { from, number, immediate, message, queues } = publish;
-        let weight = message.weight();
-        let intake = self.enqueue(message, &queues, immediate, post);
-        let store = &mut self.site.store;
-        let mark = intake.logged.then(|| if number == 0 { store.mark() } else { store.hurry() });
-        let accepted = Accepted { channel: from, first: number, count: 1, weight, rejected: false };
-        self.site.receipts.accept(accepted, mark, intake.throttled);
+        let Publish { from, number, immediate, message, mut queues } = publish;
         if immediate {
-            post.answer(Some(from), Ok(Answer::Taken(intake.taken)));
+            let site = &mut self.site;
+            queues.retain(|id| {
+                self.queues.get_mut(id).is_some_and(|queue| queue.has_idle_consumer(site, post))
+            });
+            post.answer(Some(from), Ok(Answer::Taken(!queues.is_empty())));
         }
+        let weight = message.weight();
+        let Intake { needs_sync, rejected, throttled, .. } =
+            self.enqueue(message, &queues, false, post);
+        let store = &mut self.site.store;
+        let mark = needs_sync.then(|| if number == 0 { store.mark() } else { store.hurry() });
+        let accepted = Accepted { channel: from, first: number, count: 1, weight, rejected };
+        self.site.receipts.accept(accepted, mark, throttled);
     }
 
     #[inline]
-    pub fn settle(&mut self, settlement: &Settlement, post: &mut Post) {
-        self.with_queue(settlement.queue.id, post, |queue, site, _| queue.settle(settlement, site));
+    pub fn settle(&mut self, settlement: &Settlement) {
+        if let Some(queue) = self.queues.get_mut(&settlement.queue.id) {
+            queue.settle(settlement, &mut self.site);
+        }
     }
 
     pub fn ask(&mut self, from: Option<ChannelId>, queue: QueueId, ask: Ask, post: &mut Post) {
-        if !self.queues.contains_key(&queue) {
-            return post.answer(from, Ok(Answer::Gone));
+        match self.queues.get_mut(&queue) {
+            Some(queue) => queue.ask(from, ask, &mut self.site, post),
+            None => post.answer(from, Ok(Answer::Gone)),
         }
-        self.with_queue(queue, post, |queue, site, post| queue.ask(from, ask, site, post));
     }
 
     pub fn credit(&mut self, connection: ConnectionId, weight: usize, post: &mut Post) {
         let outlet = self.site.outlets.key(connection);
         self.site.outlets[outlet].unwritten -= weight;
         while let Some((queue, consumer)) = self.site.outlets[outlet].next_waiting() {
-            self.with_queue(queue, post, |queue, _, _| queue.consumers.leave_outlet(consumer));
+            let Some(queue) = self.queues.get_mut(&queue) else { continue };
+            queue.consumers.leave_outlet(consumer);
+            queue.dispatch(&mut self.site, post);
         }
     }
 
@@ -146,32 +176,42 @@ impl Host {
         self.site.receipts.add(notice, Some(self.site.store.hurry()), false);
     }
 
-    pub fn begin_move(&mut self, from: ChannelId, changes: Move, post: &mut Post) {
+    pub fn begin_move(&mut self, from: Origin, changes: Move, post: &mut Post) {
         self.mover.begin(from, changes, post);
     }
 
-    pub fn prepare(&mut self, key: MoveKey, room: &[Room], sync: bool, post: &Post) {
-        let store = &mut self.site.store;
-        let mut queues = room.iter().filter_map(|room| self.queues.get(&room.queue));
-        let throttled = queues.any(|queue| queue.backlog.lanes().any(|lane| store.is_behind(lane)));
-        let notice = Notice::Prepared { key, by: post.home, full: None };
-        self.site.receipts.add(notice, sync.then(|| store.hurry()), throttled);
+    pub fn prepare(&mut self, key: MoveKey, rooms: &[Room], sync: bool, post: &mut Post) {
+        let (site, mut throttled) = (&mut self.site, false);
+        let full = rooms.iter().find_map(|room| {
+            let queue = self.queues.get_mut(&room.queue)?;
+            throttled |= queue.backlog.lanes().any(|(_, lane)| site.store.is_behind(lane));
+            let has_room = queue.can_take(room.messages, room.body_bytes, site, post);
+            (!has_room).then(|| queue.spec.name.clone())
+        });
+        if full.is_none() {
+            self.for_rooms(rooms, Queue::reserve);
+        }
+        let (notice, site) = (Notice::Prepared { key, by: post.home, full }, &mut self.site);
+        site.receipts.add(notice, sync.then(|| site.store.hurry()), throttled);
     }
 
-    pub fn abort(&mut self, _room: &[Room]) {}
+    pub fn abort(&mut self, rooms: &[Room]) {
+        self.for_rooms(rooms, Queue::unreserve);
+    }
 
     pub fn prepared(&mut self, key: MoveKey, by: ShardId, full: Option<Name>, post: &mut Post) {
         self.mover.prepared(key, by, full, &mut self.site.store, post);
     }
 
     pub fn apply(&mut self, key: MoveKey, share: Share, post: &mut Post) {
+        self.for_rooms(&share.room, Queue::unreserve);
         if let Some(id) = share.logged_as {
             self.note_move(id, share.room.iter().map(|room| room.queue));
         }
+        share.settlements.iter().for_each(|settlement| self.settle(settlement));
         for (message, queues) in share.publishes {
-            self.enqueue(message, &queues, false, post);
+            self.enqueue(message, &queues, true, post);
         }
-        share.settlements.iter().for_each(|settlement| self.settle(settlement, post));
         if share.logged_as.is_some() {
             self.site.receipts.add(Notice::Landed(key), Some(self.site.store.mark()), false);
         }
@@ -181,9 +221,18 @@ impl Host {
         self.mover.landed(key, &mut self.site.store);
     }
 
-    /// For a clean stop: records exactly what was delivered.
-    pub fn end_leases(&mut self) {
-        self.queues.values().for_each(|queue| queue.end_leases(&mut self.site.store));
+    pub fn dead_letters_moved(&mut self, queue: QueueId, had_room: bool) {
+        if let Some(queue) = self.queues.get_mut(&queue) {
+            queue.dead_letters_moved(had_room, &mut self.site);
+        }
+    }
+
+    /// For a clean stop: records exactly what was delivered, and starts nothing more.
+    pub fn stop(&mut self, post: &mut Post) {
+        for queue in self.queues.values_mut() {
+            queue.retire(&mut self.site, post);
+            queue.end_leases(&mut self.site.store);
+        }
     }
 
     pub fn counts(&self) -> QueueCounts {
@@ -192,31 +241,35 @@ impl Host {
             queues: self.queues.len() as u64,
             consumers: queues().map(|queue| queue.consumers.len() as u64).sum(),
             messages_ready: queues().map(|queue| queue.backlog.ready()).sum(),
+            dead_letters_dropped: self.site.dead_letters_dropped,
         }
     }
 
     /// Logs the message once for all of its queues.
-    #[inline]
+    #[inline(always)]
     fn enqueue(
         &mut self,
         message: Message,
         queues: &[QueueId],
-        immediate: bool,
+        has_room: bool,
         post: &mut Post,
     ) -> Intake {
-        let (mut intake, mut copies, site) = (Intake::default(), Copies::new(), &mut self.site);
-        let persistent = message.traits().persistent.then(|| message.clone());
+        let (mut intake, site) = (Intake { has_room, ..Intake::default() }, &mut self.site);
+        let mut to_log = None;
         for (id, message) in queues.iter().zip(std::iter::repeat_n(message, queues.len())) {
             let Some(queue) = self.queues.get_mut(id) else { continue };
-            if !immediate || queue.has_idle_consumer(site) {
-                queue.enqueue(message, &mut copies, site, post);
-                intake.taken = true;
-                intake.throttled |= site.store.is_behind(queue.backlog.lane(0));
+            if to_log.is_none() && queue.reference.logs(message.traits().persistent) {
+                to_log = Some(message.clone());
             }
+            queue.enqueue(message, &mut intake, site, post);
         }
-        if let Some(message) = persistent.filter(|_| !copies.is_empty()) {
-            site.store.log_enqueue(message.parts(), site.now, copies);
-            intake.logged = true;
+        if let Some(mut message) = to_log.filter(|_| !intake.copies.is_empty()) {
+            message.persist();
+            site.store.log_enqueue(message.parts(), site.now, std::mem::take(&mut intake.copies));
+            intake.needs_sync = true;
+        }
+        if intake.is_urgent {
+            site.store.hurry();
         }
         intake
     }
@@ -227,17 +280,9 @@ impl Host {
         }
     }
 
-    /// Acts on a queue if it is still there, and then lets it deliver.
-    #[inline]
-    fn with_queue(
-        &mut self,
-        id: QueueId,
-        post: &mut Post,
-        act: impl FnOnce(&mut Queue, &mut Site, &mut Post),
-    ) {
-        if let Some(queue) = self.queues.get_mut(&id) {
-            act(queue, &mut self.site, post);
-            queue.dispatch(&mut self.site, post);
+    fn for_rooms(&mut self, rooms: &[Room], act: fn(&mut Queue, &Room)) {
+        for room in rooms {
+            self.queues.get_mut(&room.queue).into_iter().for_each(|queue| act(queue, room));
         }
     }
 }

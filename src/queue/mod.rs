@@ -1,24 +1,42 @@
-//! Queues. A queue knows its publishers and consumers only as addresses with credit.
+//! Queues. There is one implementation, with a file for each thing that a queue can do. A queue
+//! knows its publishers and consumers only as addresses with credit.
 
+mod asks;
 mod backlog;
 mod consumers;
+mod dead_letters;
+mod death;
+mod deduplication;
 mod dispatch;
+mod expiry;
+mod groups;
 mod host;
+mod intake;
 mod mover;
 mod outlets;
+mod overflow;
 mod receipts;
+mod returns;
+mod schedule;
+mod stream;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use crate::base::{ChannelId, IndexSet, Kind, QueueId, Refusal, Time};
-use crate::mail::{Answer, Ask, ConsumerId, Notice, Post, Settlement, Verdict};
-use crate::store::{Lane, LaneId, Store};
-use crate::topology::{Command, QueueSpec};
+use crate::base::{ChannelId, IndexSet, QueueId, QueueRef, Time, Timers};
+use crate::mail::{MessageId, Notice, Post};
+use crate::store::{Lane, LaneId, Mark, Store};
+use crate::topology::{QueueOptions, QueueSpec, QueueType, Topology};
 use backlog::Backlog;
 use consumers::Consumers;
+use dead_letters::DeadLetters;
+use deduplication::Keys;
+use groups::Groups;
 use outlets::Outlets;
+use overflow::Reserved;
 use receipts::Receipts;
+use schedule::Schedule;
+use stream::Stream;
 
 pub use host::{Host, QueueCounts};
 pub use outlets::DELIVERY_WINDOW;
@@ -26,12 +44,31 @@ pub use outlets::DELIVERY_WINDOW;
 #[derive(Debug)]
 struct Queue {
     spec: Arc<QueueSpec>,
+    reference: QueueRef,
+    options: QueueOptions,
     backlog: Backlog,
     consumers: Consumers,
     /// `basic.get`s that wait for the disk, with whether each is no-ack.
     getters: VecDeque<(ChannelId, bool)>,
+    /// Nothing leaves for a channel until the log is synced this far.
+    hold: Mark,
     /// Being deleted. Until that is durable, a crash brings it back, so it still takes publishes.
     retired: bool,
+    is_stirred: bool,
+    /// What its timer is set for.
+    armed: Time,
+    last_used: Time,
+    /// No message reaches the queue's own TTL before this.
+    ttl_due: Time,
+    reserved: Reserved,
+    retries: BTreeSet<(Time, MessageId)>,
+
+    // A queue that has no use for one of these pays only for the pointer.
+    schedule: Option<Box<Schedule>>,
+    dead_letters: Option<Box<DeadLetters>>,
+    groups: Option<Box<Groups>>,
+    keys: Option<Box<Keys>>,
+    stream: Option<Box<Stream>>,
 }
 
 /// What the queues of a shard share.
@@ -41,115 +78,99 @@ struct Site {
     store: Store,
     outlets: Outlets,
     receipts: Receipts,
+    timers: Timers<QueueId>,
+    /// Queues to tend once the present batch of mail has been read.
+    stirred: Vec<QueueId>,
     /// Queues that stopped at the end of their share of a turn.
     runnable: IndexSet<QueueId>,
+    dead_letters_dropped: u64,
 }
+
+/// How many messages a queue looks at for one purpose before it gives others a turn.
+const SHARE: usize = 1024;
 
 impl Queue {
     fn new(
         spec: Arc<QueueSpec>,
         mut recovered: impl FnMut(LaneId) -> Option<Lane>,
-        store: &mut Store,
+        site: &mut Site,
     ) -> Self {
-        let mut backlog = Backlog::default();
-        let id = LaneId { queue: spec.id, index: 0 };
-        backlog.add_lane(recovered(id).unwrap_or_else(|| Lane::new(id, spec.is_stored())), store);
-        let (consumers, getters) = Default::default();
-        Self { spec, backlog, consumers, getters, retired: false }
-    }
-
-    fn settle(&mut self, settlement: &Settlement, site: &mut Site) {
-        if let Some(consumer) = settlement.consumer {
-            self.consumers.refresh(consumer, |consumer| consumer.unacked -= settlement.count);
-        }
-        let (lane, seqs) = (settlement.first.lane(), settlement.seqs());
-        match settlement.verdict {
-            Verdict::Ack | Verdict::Reject => self.backlog.settle(lane, seqs, &mut site.store),
-            Verdict::Requeue => self.backlog.restore(lane, seqs),
-        }
-    }
-
-    fn ask(&mut self, from: Option<ChannelId>, ask: Ask, site: &mut Site, post: &mut Post) {
-        let name = || self.spec.name.clone();
-        let answer = match ask {
-            _ if self.retired => Ok(Answer::Gone),
-            Ask::Inspect => Ok(Answer::Counts {
-                messages: self.count(),
-                consumers: self.consumers.len() as u32,
-            }),
-            Ask::Get { no_ack } => return self.getters.extend(from.map(|from| (from, no_ack))),
-            Ask::Purge => return self.purge(from, site),
-            Ask::Delete { if_unused: true, .. } if !self.consumers.is_empty() => {
-                Err(Refusal::InUse(Kind::Queue, name()))
-            }
-            Ask::Delete { if_empty: true, .. } if self.count() > 0 => {
-                Err(Refusal::NotEmpty(name()))
-            }
-            Ask::Delete { .. } => return self.delete(from, post),
-            Ask::Consume(subscription) => {
-                match self.consumers.add(*subscription, &mut site.outlets) {
-                    true => Ok(Answer::Done),
-                    false => Err(Refusal::ExclusiveUse(name())),
-                }
-            }
-            Ask::Tune(consumer, terms) => {
-                self.consumers.refresh(consumer, |consumer| consumer.terms = terms);
-                Ok(Answer::Done)
-            }
-            Ask::Cancel { consumer, keep_queue } => {
-                if self.cancel(consumer, site) && self.spec.auto_delete && !keep_queue {
-                    return self.delete(from, post);
-                }
-                Ok(Answer::Done)
-            }
+        let options = spec.options();
+        let is_quorum = options.kind == QueueType::Quorum;
+        let mut queue = Self {
+            reference: spec.reference(),
+            backlog: Backlog::default(),
+            consumers: match options.single_active {
+                true => Consumers::with_single_active(is_quorum),
+                false => Consumers::default(),
+            },
+            getters: VecDeque::new(),
+            hold: Mark::default(),
+            retired: false,
+            is_stirred: false,
+            armed: Time::NEVER,
+            last_used: site.now,
+            ttl_due: Time(0),
+            reserved: Reserved::default(),
+            retries: BTreeSet::new(),
+            schedule: None,
+            dead_letters: options.dead_letter_exchange.is_some().then(Box::default),
+            groups: options.groups.then(Box::default),
+            keys: options.deduplication.is_some().then(Box::default),
+            stream: (options.kind == QueueType::Stream).then(Box::default),
+            options,
+            spec,
         };
-        post.answer(from, answer);
+        if is_quorum && queue.options.max_priority.is_none() {
+            queue.backlog.serve_two_to_one();
+        }
+        for index in 0..=queue.lane_for(0) {
+            let id = LaneId { queue: queue.spec.id, index };
+            let lane = recovered(id).unwrap_or_else(|| Lane::new(id, queue.reference.durable));
+            queue.survey(index, &lane);
+            queue.backlog.add_lane(lane, &mut site.store);
+        }
+        queue.recall_notes(site);
+        queue.recall_keys(site);
+        queue.stir(site);
+        queue
     }
 
-    /// The ready messages, as AMQP counts them.
-    fn count(&self) -> u32 {
-        self.backlog.ready().try_into().unwrap_or(u32::MAX)
-    }
-
-    fn purge(&mut self, from: Option<ChannelId>, site: &mut Site) {
-        let answer = Box::new(Ok(Answer::Removed(self.count())));
-        self.backlog.purge(&mut site.store);
-        if let Some(from) = from {
-            let mark = self.spec.is_stored().then(|| site.store.hurry());
-            site.receipts.add(Notice::Answer(from, answer), mark, false);
+    /// Asks to be tended before the turn is over.
+    #[inline]
+    fn stir(&mut self, site: &mut Site) {
+        if !std::mem::replace(&mut self.is_stirred, true) {
+            site.stirred.push(self.reference.id);
         }
     }
 
-    /// Says whether this was the last consumer.
-    fn cancel(&mut self, consumer: ConsumerId, site: &mut Site) -> bool {
-        let was_last = self.consumers.remove(consumer) && self.consumers.is_empty();
-        if was_last {
-            self.end_leases(&mut site.store);
+    /// Does whatever is due, so that what a client sees next is up to date.
+    fn catch_up(&mut self, site: &mut Site, post: &mut Post) -> Time {
+        let due = self.end_retries(site).min(self.expire(site));
+        self.dispatch(site, post);
+        self.trim(site);
+        due
+    }
+
+    fn tend(&mut self, topology: &Topology, site: &mut Site, post: &mut Post) {
+        let mut due = self.catch_up(site, post);
+        if !self.retired {
+            due = due.min(self.send_dead_letters(topology, site, post));
+            due = due.min(self.expire_if_unused(site, post));
         }
-        was_last
-    }
-
-    fn end_leases(&self, store: &mut Store) {
-        self.backlog.lanes().for_each(|lane| store.end_lease(lane));
-    }
-
-    /// The writer answers, once the deletion is durable and every shard knows of it.
-    fn delete(&mut self, from: Option<ChannelId>, post: &mut Post) {
-        self.retire(post);
-        post.command(
-            from,
-            Command::DeleteQueue { queue: self.spec.clone(), messages: self.count() },
-        );
-    }
-
-    fn retire(&mut self, post: &mut Post) {
-        self.retired = true;
-        for consumer in self.consumers.drain() {
-            let channel = consumer.channel;
-            post.notices.push(channel.shard(), Notice::Cancelled(channel, consumer.id));
+        self.is_stirred = false;
+        // A timer that is too early costs one more look, which is less than moving it each time.
+        if due < self.armed {
+            site.timers.set(self.reference.id, &mut self.armed, due);
         }
-        for (getter, _) in self.getters.drain(..) {
-            post.answer(Some(getter), Ok(Answer::Gone));
+    }
+
+    /// Deliveries and answers share one path, so that a `cancel-ok` overtakes no delivery.
+    #[inline]
+    fn send(&self, notice: Notice, site: &mut Site, post: &mut Post) {
+        match site.store.is_synced(self.hold) {
+            true => post.notices.push(notice.shard(), notice),
+            false => site.receipts.hold(notice, self.hold),
         }
     }
 }

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{ChannelId, Name, QueueId, QueueRef, Refusal, ShardId};
-use crate::mail::{Answer, Move, MoveKey, Post, Request, Room, Settlement, Share, Verdict};
+use crate::base::{Name, QueueId, QueueRef, Refusal, ShardId};
+use crate::mail::{Answer, Move, MoveKey, Origin, Post, Request, Room, Settlement, Share, Verdict};
 use crate::store::{LaneId, Mark, MoveId, Store};
 
 #[derive(Debug, Default)]
@@ -22,7 +22,7 @@ pub struct Mover {
 
 #[derive(Debug)]
 struct Underway {
-    from: ChannelId,
+    from: Origin,
     changes: Move,
     shares: BTreeMap<ShardId, Share>,
     /// The shards that have yet to finish the present step.
@@ -32,10 +32,10 @@ struct Underway {
 }
 
 impl Mover {
-    pub fn begin(&mut self, from: ChannelId, changes: Move, post: &mut Post) {
+    pub fn begin(&mut self, from: Origin, changes: Move, post: &mut Post) {
         let shares = share_out(&changes);
         if shares.is_empty() {
-            return post.answer(Some(from), Ok(Answer::Done));
+            return report(from, None, post);
         }
         let key = MoveKey { shard: post.home, slot: self.moves.vacant_key() };
         for (shard, share) in &shares {
@@ -95,17 +95,36 @@ impl Underway {
             let share = Share { logged_as: self.logged_as, ..share };
             post.requests.push(shard, Request::Apply(key, Box::new(share)));
         }
-        post.answer(Some(self.from), Ok(Answer::Done));
+        report(self.from, None, post);
     }
 
     fn abort(self, full: Name, post: &mut Post) {
         for (shard, share) in self.shares {
             post.requests.push(shard, Request::Abort(share.room));
         }
-        for settlement in self.changes.settlements {
-            post.settle(Settlement { verdict: Verdict::Requeue, ..settlement });
+        // The refusal closes the channel, which no longer knows of these deliveries.
+        if matches!(self.from, Origin::Channel(_)) {
+            for settlement in self.changes.settlements {
+                post.settle(Settlement { verdict: Verdict::Fail, ..settlement });
+            }
         }
-        post.answer(Some(self.from), Err(Refusal::QueueFull(full)));
+        report(self.from, Some(full), post);
+    }
+}
+
+/// `full` names the queue that stopped the move, if one did.
+fn report(to: Origin, full: Option<Name>, post: &mut Post) {
+    match to {
+        Origin::Channel(channel) => {
+            post.answer(
+                Some(channel),
+                full.map_or(Ok(Answer::Done), |full| Err(Refusal::QueueFull(full))),
+            );
+        }
+        Origin::Queue(queue) => {
+            post.requests
+                .push(post.home, Request::DeadLettersMoved { queue, had_room: full.is_none() });
+        }
     }
 }
 
@@ -135,20 +154,21 @@ fn share_out(changes: &Move) -> BTreeMap<ShardId, Share> {
 
 /// Logs what must outlive a crash, if anything must.
 fn log(changes: &Move, store: &mut Store) -> Option<MoveId> {
-    let persistent = changes.publishes.iter().filter(|(message, _)| message.traits().persistent);
-    let publishes = persistent.map(|(message, queues)| {
-        let durable = queues.iter().filter(|queue| queue.durable).map(|queue| queue.id);
-        (message.parts(), durable.collect::<SmallVec<[QueueId; 2]>>())
+    let publishes = changes.publishes.iter().map(|(message, queues)| {
+        let logging = queues.iter().filter(|queue| queue.logs(message.traits().persistent));
+        (message.parts(), logging.map(|queue| queue.id).collect::<SmallVec<[QueueId; 2]>>())
     });
     let publishes: Vec<_> = publishes.filter(|(_, queues)| !queues.is_empty()).collect();
-    let settled = changes.settlements.iter().filter(|settlement| is_final_and_durable(settlement));
-    let settles = settled.map(|settlement| {
-        (LaneId { queue: settlement.queue.id, index: settlement.first.lane() }, settlement.seqs())
+    let [settles, rejects] = [Verdict::Ack, Verdict::Reject].map(|verdict| {
+        let chosen =
+            changes.settlements.iter().filter(|it| it.queue.durable && it.verdict == verdict);
+        let lane = |it: &Settlement| LaneId { queue: it.queue.id, index: it.first.lane() };
+        chosen.map(|settlement| (lane(settlement), settlement.seqs())).collect::<Vec<_>>()
     });
-    let settles: Vec<_> = settles.collect();
-    (!publishes.is_empty() || !settles.is_empty()).then(|| store.open_move(publishes, settles))
+    let is_empty = publishes.is_empty() && settles.is_empty() && rejects.is_empty();
+    (!is_empty).then(|| store.open_move(publishes, settles, rejects))
 }
 
 fn is_final_and_durable(settlement: &Settlement) -> bool {
-    settlement.queue.durable && settlement.verdict != Verdict::Requeue
+    settlement.queue.durable && matches!(settlement.verdict, Verdict::Ack | Verdict::Reject)
 }

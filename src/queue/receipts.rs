@@ -1,6 +1,6 @@
 //! Notices that must wait for the disk: confirms above all.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::mail::{Accepted, Notice, Post};
 use crate::store::{Mark, Store};
@@ -12,6 +12,8 @@ pub struct Receipts {
     syncing: VecDeque<(Mark, Notice)>,
     /// Withholding these is what slows publishers to the pace of the disk.
     throttled: VecDeque<(Mark, Notice)>,
+    /// Deliveries that the log does not cover yet. Queues wait for different marks.
+    held: BTreeMap<Mark, Vec<Notice>>,
 }
 
 impl Receipts {
@@ -31,7 +33,14 @@ impl Receipts {
         self.add(Notice::Accepted(accepted), mark, throttled);
     }
 
+    pub fn hold(&mut self, notice: Notice, until: Mark) {
+        self.held.entry(until).or_default().push(notice);
+    }
+
     pub fn release(&mut self, store: &Store, post: &mut Post) {
+        while let Some(held) = self.held.first_entry().filter(|held| store.is_synced(*held.key())) {
+            held.remove().into_iter().for_each(|notice| post.notices.push(notice.shard(), notice));
+        }
         // A confirm lets the publisher discard its copy, so it waits for the sync. A finished
         // write is not enough: until the sync returns, a power cut can still take those bytes.
         let mut release = |waiting: &mut VecDeque<(Mark, Notice)>| {

@@ -1,5 +1,6 @@
 //! One matcher for each exchange type. A matcher maps keys and headers to destinations of any type.
 
+mod hash;
 mod headers;
 mod topic;
 
@@ -9,8 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{HashMap, IndexMap};
 use crate::message::{Message, Table};
+use hash::Hashed;
 use headers::Headers;
 use topic::Trie;
+
+pub use hash::Source as HashSource;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExchangeType {
@@ -18,14 +22,21 @@ pub enum ExchangeType {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
+    ModulusHash,
+    /// Routes as one of the others, once a message's delay is over.
+    Delayed,
 }
 
 impl ExchangeType {
-    const NAMES: [(Self, &str); 4] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Direct, "direct"),
         (Self::Fanout, "fanout"),
         (Self::Topic, "topic"),
         (Self::Headers, "headers"),
+        (Self::ConsistentHash, "x-consistent-hash"),
+        (Self::ModulusHash, "x-modulus-hash"),
+        (Self::Delayed, "x-delayed-message"),
     ];
 
     pub fn parse(name: &[u8]) -> Option<Self> {
@@ -37,10 +48,13 @@ impl ExchangeType {
     }
 
     /// Says what is wrong with a binding that this type cannot use.
-    pub fn check_binding(self, arguments: Table<'_>) -> Result<(), &'static str> {
+    pub fn check_binding(self, key: &[u8], arguments: Table<'_>) -> Result<(), &'static str> {
         match self {
             Self::Headers => headers::check(arguments),
-            Self::Direct | Self::Fanout | Self::Topic => Ok(()),
+            Self::ConsistentHash if hash::weight(key).is_none() => {
+                Err("the binding key must be an integer greater than 0")
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -55,24 +69,31 @@ enum Rules<D> {
     Fanout(Destinations<D>),
     Topic(Trie<D>),
     Headers(Headers<D>),
+    Hashed(Hashed<D>),
 }
 
 impl<D: Clone + Eq + Hash> Matcher<D> {
-    pub fn new(kind: ExchangeType) -> Self {
+    pub fn new(kind: ExchangeType, arguments: Table<'_>) -> Self {
         Self(match kind {
-            ExchangeType::Direct => Rules::Direct(HashMap::default()),
+            ExchangeType::Direct | ExchangeType::Delayed => Rules::Direct(HashMap::default()),
             ExchangeType::Fanout => Rules::Fanout(Destinations::default()),
             ExchangeType::Topic => Rules::Topic(Trie::default()),
             ExchangeType::Headers => Rules::Headers(Headers::default()),
+            ExchangeType::ConsistentHash => {
+                Rules::Hashed(Hashed::new(HashSource::parse(arguments).ok()))
+            }
+            ExchangeType::ModulusHash => Rules::Hashed(Hashed::new(None)),
         })
     }
 
-    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, destination: D) {
+    /// `name` is the destination's.
+    pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, name: &str, destination: D) {
         match &mut self.0 {
             Rules::Direct(keys) => keys.entry(key.into()).or_default().add(destination),
             Rules::Fanout(all) => all.add(destination),
             Rules::Topic(trie) => trie.bind(key, destination),
             Rules::Headers(headers) => headers.bind(arguments, destination),
+            Rules::Hashed(hashed) => hashed.bind(key, name, destination),
         }
     }
 
@@ -86,17 +107,23 @@ impl<D: Clone + Eq + Hash> Matcher<D> {
             Rules::Fanout(all) => _ = all.remove(destination),
             Rules::Topic(trie) => trie.unbind(key, destination),
             Rules::Headers(headers) => headers.unbind(arguments, destination),
+            Rules::Hashed(hashed) => hashed.unbind(destination),
         }
     }
 
     /// May name a destination more than once.
     #[inline]
-    pub fn route<'a>(&'a self, key: &[u8], message: &Message, found: &mut impl FnMut(&'a D)) {
+    pub fn route<'a>(&'a self, keys: &[&[u8]], message: &Message, found: &mut impl FnMut(&'a D)) {
         match &self.0 {
-            Rules::Direct(keys) => keys.get(key).into_iter().for_each(|bound| bound.each(found)),
+            Rules::Direct(bound) => {
+                keys.iter().filter_map(|key| bound.get(*key)).for_each(|it| it.each(found))
+            }
             Rules::Fanout(all) => all.each(found),
-            Rules::Topic(trie) => trie.route(key, found),
+            Rules::Topic(trie) => keys.iter().for_each(|key| trie.route(key, found)),
             Rules::Headers(headers) => headers.route(message.properties().headers(), found),
+            Rules::Hashed(hashed) => {
+                keys.first().and_then(|key| hashed.route(key, message)).into_iter().for_each(found)
+            }
         }
     }
 }

@@ -165,7 +165,7 @@ impl Shard {
 
     /// The second step, once every shard is deserted.
     pub fn seal(&mut self) {
-        self.host.end_leases();
+        self.host.stop(&mut self.cx.post);
         self.phase = Phase::Sealing;
     }
 
@@ -184,15 +184,14 @@ impl Shard {
         }
     }
 
-    /// Says whether there was any.
+    /// Says whether that may have led to more.
     fn read_own_mail(&mut self) -> bool {
         let home = self.cx.post.home;
         let (mut requests, mut notices) =
             (std::mem::take(&mut self.requests), std::mem::take(&mut self.notices));
         self.cx.post.requests.swap(home, &mut requests);
-        let had_requests = !requests.is_empty();
         self.handle_requests(&mut requests);
-        self.host.release(&mut self.cx.post);
+        self.host.end_batch(&self.cx.topology, &mut self.cx.post);
         if let Some(registrar) = &mut self.registrar {
             registrar.advance(&mut self.cx.post);
             let changes = self.cx.post.changes.take(home);
@@ -202,7 +201,7 @@ impl Shard {
         let had_notices = !notices.is_empty();
         self.handle_notices(&mut notices);
         (self.requests, self.notices) = (requests, notices);
-        had_requests || had_notices
+        had_notices || !self.cx.post.requests.is_empty_for(home)
     }
 
     fn handle_requests(&mut self, requests: &mut Vec<Request>) {
@@ -212,7 +211,7 @@ impl Shard {
             let registrar = || registrar.expect("this is the writer's shard");
             match request {
                 Request::Publish(publish) => host.publish(publish, post),
-                Request::Settle(settlement) => host.settle(&settlement, post),
+                Request::Settle(settlement) => host.settle(&settlement),
                 Request::Ask { from, queue, ask } => host.ask(from, queue, ask, post),
                 Request::Credit { connection, weight } => host.credit(connection, weight, post),
                 Request::Disconnected(connection) => host.disconnected(connection),
@@ -221,6 +220,9 @@ impl Shard {
                 Request::Prepare { key, room, sync } => host.prepare(key, &room, sync, post),
                 Request::Abort(room) => host.abort(&room),
                 Request::Apply(key, share) => host.apply(key, *share, post),
+                Request::DeadLettersMoved { queue, had_room } => {
+                    host.dead_letters_moved(queue, had_room)
+                }
                 Request::Command { from, command } => registrar().execute(from, *command),
                 Request::Learnt(shard, version) => registrar().learnt(shard, version),
                 Request::Checkpointed => registrar().checkpointed(),

@@ -122,10 +122,14 @@ impl Store {
         };
     }
 
-    /// Returns the bytes that it spilled. If there are any, the lane needs another visit.
+    /// Returns the work that it did outside the log. If there was any, the lane needs another visit.
     fn visit(&mut self, key: LaneKey) -> usize {
         let (stray_bytes_max, first_file) = (self.stray_bytes_max(), self.checkpoint.first_file);
         let Some(lane) = self.lanes.get_mut(key.0).filter(|lane| lane.durable) else { return 0 };
+        let (checkpoint, log) = (self.log.checkpoints() + 1, &mut self.log);
+        if lane.notes.as_mut().is_some_and(|notes| notes.log_again(lane.id, checkpoint, log)) {
+            return VISIT_COST;
+        }
         let mut stale_bytes = 0;
         let mut stale = lane.tail.range(0).filter(|(_, entry)| entry.log_file < first_file);
         if let Some((seq, _)) = stale.find(|(_, entry)| {
@@ -147,7 +151,7 @@ impl Store {
             self.checkpoint.dirty.push(SegmentFile { lane: lane.id, salt: segment.state.salt });
         }
         if lane.next_seq > 0 || !lane.moves.is_empty() {
-            self.log.append(&Record::Lane(lane.state(self.log.checkpoints() + 1)));
+            self.log.append(&Record::Lane(lane.state(checkpoint)));
         }
         0
     }

@@ -8,6 +8,7 @@ use roaring::RoaringBitmap;
 use super::file::{LaneId, SegmentFile};
 use super::frame::{BLOCK, Place};
 use super::lease::Lease;
+use super::notes::Notes;
 use super::record::{FORMAT_VERSION, LaneState, MoveId, SegmentRecord, SegmentState};
 use crate::base::{Numbered, Time};
 use crate::message::Message;
@@ -29,6 +30,8 @@ pub struct Lane {
     pub(super) awaits_sweep: bool,
     pub(super) lease: Lease,
     pub(super) moves: Vec<MoveId>,
+    pub(super) notes: Option<Box<Notes>>,
+    pub(super) body_bytes_at_start: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +77,8 @@ impl Lane {
             awaits_sweep: false,
             lease: Lease::default(),
             moves: Vec::new(),
+            notes: None,
+            body_bytes_at_start: 0,
         }
     }
 
@@ -81,6 +86,28 @@ impl Lane {
     pub fn count(&self) -> u64 {
         let spilled: u64 = self.segments.iter().map(|segment| segment.state.live.len()).sum();
         spilled + self.tail.len() as u64
+    }
+
+    /// Known only for a queue that is limited by bytes.
+    pub fn body_bytes_at_start(&self) -> u64 {
+        self.body_bytes_at_start
+    }
+
+    /// Ranges of numbers that cover the messages with an expiration of their own, or all.
+    pub fn ranges(&self, all: bool) -> impl Iterator<Item = Range<u64>> {
+        let spilled = self.segments.iter().filter(move |segment| all || segment.state.expiring);
+        let spilled = spilled.filter_map(|segment| {
+            let first = segment.state.first_seq;
+            Some(first..first + u64::from(segment.state.live.max()?) + 1)
+        });
+        let in_tail = self.tail.range(0).any(|(_, entry)| all || entry.message.traits().expires);
+        spilled.chain(in_tail.then_some(self.spilled_to..self.next_seq))
+    }
+
+    #[inline]
+    pub(super) fn first_unsettled(&self, from: u64) -> Option<u64> {
+        let spilled = self.first_spilled(from).map(|(_, seq)| seq);
+        spilled.or_else(|| self.tail.first_from(from).map(|(seq, _)| seq))
     }
 
     pub(super) fn file(&self, segment: &Segment) -> SegmentFile {
@@ -102,6 +129,7 @@ impl Lane {
     }
 
     /// The first unsettled number from `from` on that lies in a segment, and that segment's index.
+    #[inline]
     pub(super) fn first_spilled(&self, from: u64) -> Option<(usize, u64)> {
         if from >= self.spilled_to {
             return None;
@@ -176,6 +204,7 @@ impl Segment {
         let index = self.index(record.seq);
         self.state.len = place.offset + buffer.len();
         self.state.messages += 1;
+        self.state.expiring |= record.message.traits.expires;
         self.state.body_bytes += record.message.body.len() as u64;
         self.state.live.try_push(index).expect("numbers ascend");
         if keep {

@@ -19,8 +19,6 @@ pub struct Lease {
     pending: Option<Mark>,
     /// Where the present run of deliveries began.
     began: u64,
-    /// The queue is to be woken when `pending` is synced.
-    awaited: bool,
     /// Before the crash, messages were leaving as they came.
     reached_the_end: bool,
 }
@@ -42,37 +40,30 @@ impl Lease {
 }
 
 impl Store {
-    /// Whether a persistent message may be sent now. If not, its queue is woken when it may.
+    /// Notes a persistent message as delivered, and returns the mark that it must not leave before.
     #[inline]
-    pub fn may_deliver(&mut self, key: LaneKey, seq: u64) -> bool {
+    pub fn lease(&mut self, key: LaneKey, seq: u64) -> Mark {
         let lane = &mut self.lanes[key.0];
         if !lane.durable {
-            return true;
+            return Mark::default();
         }
         let lease = &mut lane.lease;
         if lease.pending.take_if(|mark| self.log.is_synced(*mark)).is_some() {
-            (lease.safe, lease.awaited) = (lease.granted, false);
+            lease.safe = lease.granted;
         }
         let length = seq.saturating_sub(lease.began).clamp(LENGTH_MIN, LENGTH_MAX);
-        if lease.pending.is_none() && seq + length / 2 >= lease.granted {
+        if seq + length / 2 >= lease.granted {
             lease.granted = seq + length;
             self.log.append(&Record::Delivered(lane.id, lease.granted));
-            if lease.safe >= lane.next_seq {
+            if lease.pending.is_none() && lease.safe >= lane.next_seq {
                 // Each message that this newly covers will be logged behind it.
                 lease.safe = lease.granted;
             } else {
                 lease.pending = Some(self.log.hurry());
             }
         }
-        if seq < lease.safe {
-            lease.delivered_to = lease.delivered_to.max(seq + 1);
-            return true;
-        }
-        if !std::mem::replace(&mut lease.awaited, true) {
-            let mark = lease.pending.expect("what is not safe has been asked for");
-            self.awaiting_lease.push((mark, lane.id.queue));
-        }
-        false
+        lease.delivered_to = lease.delivered_to.max(seq + 1);
+        lease.pending.filter(|_| seq >= lease.safe).unwrap_or_default()
     }
 
     /// Messages below the returned number may have been delivered before the broker started.

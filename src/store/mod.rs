@@ -11,11 +11,13 @@ mod frame;
 mod lane;
 mod lease;
 mod log;
+mod notes;
 mod record;
 mod recovery;
 mod replay;
 mod segments;
 mod upkeep;
+mod weigh;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -38,6 +40,7 @@ pub use disk::{Disk, Done, Job};
 pub use file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
 pub use lane::Lane;
 pub use log::Mark;
+pub use notes::{Death, Fate, Note, Seen};
 pub use record::{FORMAT_VERSION, MoveId};
 pub use recovery::{Recovered, UnfinishedMove, recover};
 pub use replay::{Damage, RecoveryError};
@@ -55,7 +58,6 @@ pub struct Store {
     settling: Option<(LaneId, Range<u64>)>,
     /// Spent segments, which go once the settles that spent them are synced.
     spent: VecDeque<(Mark, SegmentFile)>,
-    awaiting_lease: Vec<(Mark, QueueId)>,
     /// The log file of each move that some target has yet to sync.
     open_moves: BTreeMap<u64, u32>,
     moves: u64,
@@ -108,7 +110,6 @@ impl Store {
             log_file_size,
             settling: None,
             spent: VecDeque::new(),
-            awaiting_lease: Vec::new(),
             open_moves: BTreeMap::new(),
             moves: 0,
             random,
@@ -175,6 +176,17 @@ impl Store {
         self.segments.read(lane.file(segment), segment.state.len, seq, &mut self.jobs)
     }
 
+    /// The number of that message, without reading it.
+    #[inline]
+    pub fn first_unsettled(&self, key: LaneKey, from: u64) -> Option<u64> {
+        self.lanes[key.0].first_unsettled(from)
+    }
+
+    /// The number that the lane's next message gets.
+    pub fn next_seq(&self, key: LaneKey) -> u64 {
+        self.lanes[key.0].next_seq
+    }
+
     /// Forgets the messages in a range of numbers, and returns how many there were.
     #[inline]
     pub fn settle(&mut self, key: LaneKey, range: Range<u64>) -> u64 {
@@ -183,6 +195,9 @@ impl Store {
             settled = self.settle_spilled(key, &range);
         }
         let lane = &mut self.lanes[key.0];
+        if let Some(notes) = &mut lane.notes {
+            notes.settle(range.clone());
+        }
         let (mut from, mut was_logged) = (range.start, settled > 0);
         while from < range.end {
             let next = lane.tail.first_from(from).map(|(seq, _)| seq);
@@ -203,10 +218,11 @@ impl Store {
         &mut self,
         publishes: Vec<(Parts<'_>, SmallVec<[QueueId; 2]>)>,
         settles: Vec<(LaneId, Range<u64>)>,
+        rejects: Vec<(LaneId, Range<u64>)>,
     ) -> MoveId {
         self.moves += 1;
         self.open_moves.insert(self.moves, self.log.file());
-        self.log.append(&Record::Move { number: self.moves, publishes, settles });
+        self.log.append(&Record::Move { number: self.moves, publishes, settles, rejects });
         MoveId { source: self.log.id(), number: self.moves }
     }
 
@@ -228,6 +244,12 @@ impl Store {
     pub fn mark(&mut self) -> Mark {
         self.flush_settles();
         self.log.mark()
+    }
+
+    /// The point in the log after the record that the caller is about to cause.
+    #[inline]
+    pub fn mark_of_next_record(&self) -> Mark {
+        self.log.mark_of_next_record()
     }
 
     /// As `mark`, for a caller that a client is waiting on.
@@ -277,9 +299,6 @@ impl Store {
         match job {
             Job::PrepareLog { .. } | Job::WriteLog { .. } => {
                 self.log.complete(job, &mut self.jobs);
-                let log = &self.log;
-                let granted = self.awaiting_lease.extract_if(.., |(mark, _)| log.is_synced(*mark));
-                self.woken.extend(granted.map(|(_, queue)| queue));
             }
             Job::Append { .. } => self.segments.appended(&mut self.jobs),
             Job::SyncSegments(_) => self.segments_synced(),
@@ -295,7 +314,7 @@ impl Store {
         }
     }
 
-    /// The queues whose wait for a page or a lease is over.
+    /// The queues whose wait for a page is over.
     pub fn take_woken(&mut self) -> impl Iterator<Item = QueueId> {
         self.woken.drain(..)
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::file::{LaneId, LogId};
+use super::notes::{Note, Seen};
 use crate::base::{QueueId, Time};
 use crate::message::Parts;
 use crate::topology::Change;
@@ -57,10 +58,15 @@ pub enum Record<'a> {
         #[serde(borrow)]
         publishes: Vec<(Parts<'a>, SmallVec<[QueueId; 2]>)>,
         settles: Vec<(LaneId, Range<u64>)>,
+        /// These become dead letters, or are dropped if their queue makes none.
+        rejects: Vec<(LaneId, Range<u64>)>,
     },
     /// The queue has taken its share of a move, in this same batch.
     Moved(QueueId, MoveId),
     Lane(LaneState),
+    Note(LaneId, u64, Note),
+    /// A deduplication key, with its number in the order of arrival.
+    Seen(LaneId, u64, Seen),
 }
 
 /// A record of the log of definitions.
@@ -99,6 +105,8 @@ pub struct SegmentState {
     /// How many messages were written, and the bytes of their bodies.
     pub messages: u64,
     pub body_bytes: u64,
+    /// Some have an expiration of their own.
+    pub expiring: bool,
     /// The unsettled ones, counted from `first_seq`.
     pub live: RoaringBitmap,
 }

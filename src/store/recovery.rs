@@ -16,6 +16,7 @@ use super::file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFil
 use super::frame::Place;
 use super::lane::{Entry, Lane, Segment};
 use super::lease::Lease;
+use super::notes::{Death, Fate, Note, Notes, Seen};
 use super::record::{Definition, LaneState, MoveId, Record, SegmentRecord};
 use super::replay::{Damage, RecoveryError, Replay, check_version};
 use crate::base::{HashMap, IndexMap, QueueId, ShardId};
@@ -100,6 +101,7 @@ pub(super) fn read(
     let epoch = logs.last().map_or(1, |file| file.log.epoch.saturating_add(1));
     let mut recovered = gathered.finish(epoch, definitions);
     recovered.sort_out(logs, segments);
+    recovered.weigh_lanes(disk)?;
     Ok((recovered, last_files))
 }
 
@@ -143,6 +145,9 @@ struct GatheredLane {
     settled: Vec<Range<u64>>,
     delivered: u64,
     moves: Vec<MoveId>,
+    notes: BTreeMap<u64, Note>,
+    rejected: Vec<Range<u64>>,
+    seen: Vec<(u64, Seen)>,
 }
 
 impl Gathered {
@@ -188,7 +193,8 @@ impl Gathered {
             }
             Record::Settle(lane, range) => self.lane(lane).settled.push(range),
             Record::Delivered(lane, before) => self.lane(lane).delivered = before,
-            Record::Move { number, publishes, settles } => {
+            Record::Move { number, publishes, settles, rejects } => {
+                rejects.into_iter().for_each(|(lane, range)| self.lane(lane).rejected.push(range));
                 settles.into_iter().for_each(|(lane, range)| self.lane(lane).settled.push(range));
                 let publishes = publishes.into_iter();
                 let publishes = publishes.map(|(parts, to)| (Message::within(bytes, parts), to));
@@ -203,6 +209,8 @@ impl Gathered {
                 lane.state = Some(state);
             }
             Record::Lane(_) => {}
+            Record::Note(lane, seq, note) => _ = self.lane(lane).notes.insert(seq, note),
+            Record::Seen(lane, number, seen) => self.lane(lane).seen.push((number, seen)),
         }
     }
 
@@ -265,7 +273,9 @@ impl GatheredLane {
         self.settled.sort_unstable_by_key(|range| range.start);
         self.logged.sort_by_key(|(seq, _)| *seq);
         self.logged.dedup_by_key(|(seq, _)| *seq);
-        let mentioned = self.settled.iter().map(|range| range.end);
+        let mentioned = self.settled.iter().chain(&self.rejected).map(|range| range.end);
+        let mentioned =
+            mentioned.chain(self.notes.keys().next_back().map(|seq| seq.saturating_add(1)));
         let mentioned = mentioned.chain(self.logged.last().map(|(seq, _)| seq.saturating_add(1)));
         let next_seq = mentioned.chain(self.state.iter().map(|state| state.next_seq)).max();
 
@@ -291,6 +301,14 @@ impl GatheredLane {
                 lane.push(seq, entry);
             }
         }
+        self.notes.retain(|seq, _| lane.first_unsettled(*seq) == Some(*seq));
+        for mut range in self.rejected {
+            while let Some(seq) = lane.first_unsettled(range.start).filter(|seq| *seq < range.end) {
+                self.notes.entry(seq).or_default().fate = Fate::Dead(Death::Rejected);
+                range.start = seq + 1;
+            }
+        }
+        lane.notes = Notes::recovered(self.notes, self.seen);
         lane.next_seq = next_seq.unwrap_or(0);
         lane.swept_to = lane.next_seq;
         lane.lease = Lease::recovered(self.delivered, lane.next_seq);
@@ -301,6 +319,21 @@ impl GatheredLane {
 }
 
 impl Recovered {
+    fn weigh_lanes(&mut self, disk: &impl Disk) -> Result<(), RecoveryError> {
+        for change in &self.definitions {
+            let Change::AddQueue(spec) = change else { continue };
+            if spec.options().max_bytes.is_none() {
+                continue;
+            }
+            for index in 0..=u8::MAX {
+                self.lanes
+                    .get_mut(&LaneId { queue: spec.id, index })
+                    .map_or(Ok(()), |lane| lane.weigh(disk))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Decides what becomes of the files that no lane and no log claims.
     fn sort_out(&mut self, logs: Vec<LogFile>, segments: Vec<SegmentFile>) {
         let in_lanes =

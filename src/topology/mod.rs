@@ -2,7 +2,9 @@
 //! applies those changes to a `Topology` of its own, which it reads without locks.
 
 mod arguments;
+mod exchange_options;
 mod model;
+mod queue_options;
 mod route;
 mod writer;
 
@@ -14,8 +16,9 @@ use crate::base::{ConnectionId, Name, QueueId, QueueRef, ShardId};
 use crate::message::TableBuf;
 use crate::routing::ExchangeType;
 
-pub use arguments::QueueOptions;
+pub use arguments::{Arguments, age};
 pub use model::Topology;
+pub use queue_options::{Overflow, QueueOptions, QueueType};
 pub use writer::{Command, Outcome, QueueDeclaration, Writer};
 
 /// The pseudo-queue of direct reply-to. Each consumer of it gets a real queue under this prefix.
@@ -79,6 +82,12 @@ impl QueueSpec {
     }
 
     pub fn reference(&self) -> QueueRef {
-        QueueRef { shard: self.shard, id: self.id, durable: self.is_stored() }
+        let durable = self.is_stored();
+        QueueRef {
+            shard: self.shard,
+            id: self.id,
+            durable,
+            keeps_all: durable && self.options().keeps_all(),
+        }
     }
 }

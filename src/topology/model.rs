@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::exchange_options::delayed_exchange_of;
 use super::{Binding, Change, Destination, ExchangeSpec, QueueSpec};
 use crate::base::{ConnectionId, IndexMap, Kind, Name, QueueRef, Refusal};
 use crate::message::{TableBuf, Value};
@@ -19,6 +20,7 @@ pub(super) struct Exchange {
     pub spec: Arc<ExchangeSpec>,
     pub matcher: Matcher<Target>,
     pub alternate: Option<Name>,
+    pub waiting_room: Option<Name>,
     pub outgoing: Bindings,
     pub incoming: Bindings,
 }
@@ -28,6 +30,8 @@ pub(super) struct Queue {
     pub spec: Arc<QueueSpec>,
     /// A copy, so that routing touches no memory that other shards share.
     pub reference: QueueRef,
+    /// A waiting room is reached only through its exchange.
+    pub is_hidden: bool,
     pub incoming: Bindings,
 }
 
@@ -76,6 +80,7 @@ impl Topology {
                 self.queues.entry(spec.name.clone()).or_insert_with(|| Queue {
                     spec: spec.clone(),
                     reference: spec.reference(),
+                    is_hidden: delayed_exchange_of(&spec.name).is_some(),
                     incoming: Bindings::new(),
                 });
             }
@@ -151,7 +156,8 @@ impl Topology {
         let Some((target, incoming)) = self.far_end(binding) else { return };
         if incoming.insert(binding.clone()) {
             let source = &mut self.exchanges[&binding.source];
-            source.matcher.bind(binding.key.as_bytes(), binding.arguments.table(), target);
+            let (Destination::Queue(name) | Destination::Exchange(name)) = &binding.destination;
+            source.matcher.bind(binding.key.as_bytes(), binding.arguments.table(), name, target);
             source.outgoing.insert(binding.clone());
         }
     }
@@ -183,7 +189,8 @@ impl Exchange {
         let alternate = spec.arguments.table().get("alternate-exchange");
         Self {
             spec: spec.clone(),
-            matcher: Matcher::new(spec.kind),
+            matcher: Matcher::new(spec.routing_type(), spec.arguments.table()),
+            waiting_room: spec.waiting_room(),
             alternate: alternate.and_then(Value::text).map(Name::from),
             outgoing: Bindings::new(),
             incoming: Bindings::new(),

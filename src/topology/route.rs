@@ -25,13 +25,27 @@ impl Topology {
                 exchange => exchange,
             },
         };
-        self.route_from(exchange, message, keys, queues);
+        self.follow(exchange, message, keys, queues);
         Ok(())
+    }
+
+    /// Routes a message of the broker's own, for which an exchange may be internal or missing.
+    pub fn route_from(
+        &self,
+        exchange: &str,
+        message: &Message,
+        keys: &[&[u8]],
+        queues: &mut Vec<QueueRef>,
+    ) {
+        match self.exchanges.get(exchange.as_bytes()) {
+            None if !exchange.is_empty() => queues.clear(),
+            first => self.follow(first, message, keys, queues),
+        }
     }
 
     /// `None` is the default exchange.
     #[inline]
-    fn route_from(
+    fn follow(
         &self,
         first: Option<&Exchange>,
         message: &Message,
@@ -67,15 +81,17 @@ impl Topology {
     ) {
         let Some(exchange) = exchange else {
             let named = keys.iter().filter_map(|key| self.queues.get(*key));
-            return queues.extend(named.map(|queue| queue.reference));
+            return queues
+                .extend(named.filter(|queue| !queue.is_hidden).map(|queue| queue.reference));
         };
-        let before = queues.len() + onward.len();
-        for key in keys {
-            exchange.matcher.route(key, message, &mut |target| match target {
-                Target::Queue(queue) => queues.push(*queue),
-                Target::Exchange(name) => onward.push(name),
-            });
+        if let Some(room) = exchange.waiting_room.as_ref().filter(|_| message.delay().is_some()) {
+            return queues.extend(self.queues.get(room).map(|room| room.reference));
         }
+        let before = queues.len() + onward.len();
+        exchange.matcher.route(keys, message, &mut |target| match target {
+            Target::Queue(queue) => queues.push(*queue),
+            Target::Exchange(name) => onward.push(name),
+        });
         if queues.len() + onward.len() == before {
             onward.extend(exchange.alternate.as_deref());
         }

@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::model::Bindings;
-use super::{
-    Binding, Change, Destination, ExchangeSpec, QueueOptions, QueueSpec, REPLY_TO, Topology,
-    arguments,
-};
+use super::{Binding, Change, Destination, ExchangeSpec, QueueSpec, REPLY_TO, Topology};
 use crate::base::{ConnectionId, Kind, Name, QueueId, Refusal, ShardId};
 use crate::message::TableBuf;
+use crate::routing::ExchangeType;
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -113,10 +111,15 @@ impl Writer {
     fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<(), Refusal> {
         refuse_default_exchange(&spec.name)?;
         if let Some(current) = self.topology.exchange(&spec.name) {
-            return arguments::check_same_exchange(current, &spec);
+            return current.check_same(&spec);
         }
         refuse_reserved(Kind::Exchange, &spec.name)?;
-        arguments::check_exchange(&spec)?;
+        spec.check()?;
+        if let Some(name) = spec.waiting_room() {
+            let (id, shard) = (self.new_id(), self.emptiest_shard());
+            let (durable, auto_delete, arguments) = (spec.durable, false, TableBuf::default());
+            self.place(QueueSpec { id, name, durable, auto_delete, arguments, owner: None, shard });
+        }
         self.change(Change::AddExchange(Arc::new(spec)));
         Ok(())
     }
@@ -128,27 +131,35 @@ impl Writer {
         if if_unused && !exchange.outgoing.is_empty() {
             return Err(Refusal::InUse(Kind::Exchange, name.clone()));
         }
-        let upstream = sources(&exchange.incoming);
-        self.change(Change::RemoveExchange(name.clone()));
+        let upstream = self.remove_exchange(name);
         self.auto_delete(upstream);
         Ok(())
     }
 
+    /// Returns the exchanges that were bound to it.
+    fn remove_exchange(&mut self, name: &Name) -> Vec<Name> {
+        let exchange = &self.topology.exchanges[name];
+        let (upstream, waiting_room) = (sources(&exchange.incoming), exchange.waiting_room.clone());
+        self.change(Change::RemoveExchange(name.clone()));
+        waiting_room.inspect(|room| self.remove_queue(room));
+        upstream
+    }
+
     fn declare_queue(&mut self, mut queue: QueueDeclaration) -> Result<Arc<QueueSpec>, Refusal> {
+        let client_local = queue.check()?.client_local;
         if queue.name.is_empty() {
             queue.name = Name::generate("amq.gen-", &mut self.random);
         } else if self.topology.queue(&queue.name).is_none() {
             refuse_reserved(Kind::Queue, &queue.name)?;
         }
-        QueueOptions::parse(&queue.name, queue.arguments.table())?;
         let Some(current) = self.topology.queue(&queue.name) else {
-            return Ok(self.add_queue(queue));
+            return Ok(self.add_queue(queue, client_local));
         };
         self.topology.queue_for(&queue.name, queue.by)?;
         if queue.exclusive != current.owner.is_some() {
             return Err(Refusal::Locked(queue.name));
         }
-        arguments::check_same_queue(current, &queue)?;
+        current.check_same(&queue)?;
         Ok(current.clone())
     }
 
@@ -156,28 +167,42 @@ impl Writer {
         let name = Name::generate(&format!("{REPLY_TO}."), &mut self.random);
         let arguments = TableBuf::default();
         let (durable, exclusive, auto_delete) = (false, true, true);
-        self.add_queue(QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by })
+        self.add_queue(
+            QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by },
+            true,
+        )
     }
 
-    fn add_queue(&mut self, queue: QueueDeclaration) -> Arc<QueueSpec> {
+    fn add_queue(&mut self, queue: QueueDeclaration, client_local: bool) -> Arc<QueueSpec> {
         let QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by } = queue;
         // One set-up connection often declares every shared queue, so its shard says nothing.
-        let loads = (0..).map(ShardId).zip(&self.queues_on_shard);
-        let emptiest = loads.min_by_key(|(_, queues)| **queues).map(|(shard, _)| shard);
-        let shard = emptiest.filter(|_| !exclusive).unwrap_or(by.shard);
-        self.queues_on_shard[shard.index()] += 1;
+        let shard = if exclusive || client_local { by.shard } else { self.emptiest_shard() };
         if exclusive {
             self.exclusive.entry(by).or_default().insert(name.clone());
         }
-        self.next_id.0 += 1;
-        let (id, owner) = (self.next_id, exclusive.then_some(by));
-        let spec = Arc::new(QueueSpec { id, name, durable, auto_delete, arguments, owner, shard });
+        let (id, owner) = (self.new_id(), exclusive.then_some(by));
+        self.place(QueueSpec { id, name, durable, auto_delete, arguments, owner, shard })
+    }
+
+    fn place(&mut self, spec: QueueSpec) -> Arc<QueueSpec> {
+        let spec = Arc::new(spec);
+        self.queues_on_shard[spec.shard.index()] += 1;
         self.change(Change::AddQueue(spec.clone()));
         spec
     }
 
+    fn emptiest_shard(&self) -> ShardId {
+        let loads = (0..).map(ShardId).zip(&self.queues_on_shard);
+        loads.min_by_key(|(_, queues)| **queues).map(|(shard, _)| shard).unwrap_or_default()
+    }
+
+    fn new_id(&mut self) -> QueueId {
+        self.next_id.0 += 1;
+        self.next_id
+    }
+
     fn remove_queue(&mut self, name: &Name) {
-        let queue = &self.topology.queues[name];
+        let Some(queue) = self.topology.queues.get(name) else { return };
         self.queues_on_shard[queue.spec.shard.index()] -= 1;
         if let Some(names) = queue.spec.owner.and_then(|owner| self.exclusive.get_mut(&owner)) {
             names.remove(name);
@@ -190,9 +215,13 @@ impl Writer {
     fn bind(&mut self, binding: Binding, by: ConnectionId) -> Result<(), Refusal> {
         self.check_ends(&binding, by)?;
         let source = &self.topology.exchanges[&binding.source];
-        let usable = source.spec.kind.check_binding(binding.arguments.table());
-        usable.map_err(Refusal::Precondition)?;
-        if !source.outgoing.contains(&binding) {
+        let kind = source.spec.routing_type();
+        kind.check_binding(binding.key.as_bytes(), binding.arguments.table())
+            .map_err(Refusal::Precondition)?;
+        // A destination has one weight, which is the first that it was given.
+        let has_weight = kind == ExchangeType::ConsistentHash
+            && source.outgoing.iter().any(|bound| bound.destination == binding.destination);
+        if !has_weight && !source.outgoing.contains(&binding) {
             self.change(Change::Bind(Arc::new(binding)));
         }
         Ok(())
@@ -230,8 +259,7 @@ impl Writer {
         while let Some(name) = candidates.pop() {
             let Some(exchange) = self.topology.exchanges.get(&name) else { continue };
             if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
-                candidates.extend(sources(&exchange.incoming));
-                self.change(Change::RemoveExchange(name));
+                candidates.extend(self.remove_exchange(&name));
             }
         }
     }

@@ -117,11 +117,11 @@ impl Channel {
     /// For a channel that is closing.
     pub fn requeue_all(&mut self, cx: &mut Context) {
         self.roll_back();
-        self.recover(cx);
+        self.requeue(Verdict::Fail, |_| true, |_, _| {}, cx);
     }
 
     pub(super) fn recover(&mut self, cx: &mut Context) {
-        self.requeue(|_| true, |_, _| {}, cx);
+        self.requeue(Verdict::Return, |_| true, |_, _| {}, cx);
     }
 
     /// Cancels each consumer that has kept a delivery too long, and requeues all that it holds.
@@ -138,7 +138,7 @@ impl Channel {
             late.iter().flatten().for_each(|consumer| self.dismiss(*consumer, link, cx));
             let is_late = |held: &Held| held.consumer.is_some() && late.contains(&held.consumer);
             let abandon = |unacked: &mut Unacked, tag| _ = unacked.abandoned.insert(tag);
-            self.requeue(|held| is_late(held) || is_overdue(held), abandon, cx);
+            self.requeue(Verdict::Fail, |held| is_late(held) || is_overdue(held), abandon, cx);
         }
         self.unacked.held.shrink();
         link.has_unacked |= !self.unacked.held.is_empty();
@@ -146,6 +146,7 @@ impl Channel {
 
     fn requeue(
         &mut self,
+        verdict: Verdict,
         is_chosen: impl Fn(&Held) -> bool,
         then: impl Fn(&mut Unacked, u64),
         cx: &mut Context,
@@ -155,7 +156,7 @@ impl Channel {
         while let Some((tag, held)) = all.pop_first() {
             if is_chosen(&held) {
                 freed += u32::from(held.consumer.is_some());
-                cx.post.settle(held.settlement(Verdict::Requeue));
+                cx.post.settle(held.settlement(verdict));
                 then(&mut self.unacked, tag);
             } else {
                 self.unacked.held.push(tag, held);

@@ -76,7 +76,7 @@ impl Channel {
     ) -> Result<(), Refusal> {
         match method {
             AMQPMethod::Qos(qos) => {
-                self.set_prefetch(qos.prefetch_count, qos.global, cx);
+                self.set_prefetch(qos.prefetch_count, qos.global, link, cx);
                 self.say(AMQPMethod::QosOk(basic::QosOk {}), link);
             }
             AMQPMethod::Consume(consume) if consume.queue.as_str() == REPLY_TO => {
@@ -261,10 +261,14 @@ impl Channel {
         Ok(id)
     }
 
-    fn set_prefetch(&mut self, count: u16, global: bool, cx: &mut Context) {
+    fn set_prefetch(&mut self, count: u16, global: bool, link: &Link, cx: &mut Context) {
         let terms = &mut self.consumers.terms;
         if !global {
             terms.prefetch = count;
+            if link.client.changes_running_prefetch {
+                self.consumers.by_id.values_mut().for_each(|consumer| consumer.prefetch = count);
+                self.consumers.send_terms(None, &mut cx.post);
+            }
         } else if count > 0 || terms.shared.is_some() {
             let shared = terms.shared.get_or_insert_with(|| {
                 let mut held = self.unacked.of_consumers();

@@ -112,7 +112,7 @@ impl Channel {
         if is_plain {
             cx.topology.route_publish(&message, &[message.route().1], &mut cx.route)?;
         } else {
-            message = self.route_and_rewrite(&message, cx)?;
+            message = self.route_and_rewrite(message, cx)?;
         }
         cx.published += 1;
         let number = match &mut self.mode {
@@ -181,23 +181,19 @@ impl Channel {
 
     /// For a message with `CC`, `BCC` or a direct reply-to.
     #[cold]
-    fn route_and_rewrite(&self, message: &Message, cx: &mut Context) -> Result<Message, Refusal> {
+    fn route_and_rewrite(&self, message: Message, cx: &mut Context) -> Result<Message, Refusal> {
         let ((exchange, key), mut properties) = (message.route(), message.properties());
-        let mut keys = vec![key];
-        for name in ["CC", "BCC"] {
-            let Some(value) = properties.headers().get(name) else { continue };
-            let refusal = Refusal::Precondition("the CC and BCC headers must be arrays");
-            keys.extend(value.array().ok_or(refusal)?.iter().filter_map(|key| key.text()));
+        let mut copies =
+            ["CC", "BCC"].into_iter().filter_map(|name| properties.headers().get(name));
+        if copies.any(|keys| keys.array().is_none()) {
+            return Err(Refusal::Precondition("the CC and BCC headers must be arrays"));
         }
-        let visible = properties.headers().without(|name| name == b"BCC");
-        if visible.0.len() < properties.headers().0.len() {
-            properties.set_headers(visible.table());
+        cx.topology.route_publish(&message, &message.routing_keys(), &mut cx.route)?;
+        if properties.reply_to() != Some(REPLY_TO.as_bytes()) {
+            return Ok(message);
         }
-        if properties.reply_to() == Some(REPLY_TO.as_bytes()) {
-            let refusal = Refusal::Precondition("fast reply consumer does not exist");
-            properties.set_reply_to(self.consumers.reply_address().ok_or(refusal)?.as_bytes());
-        }
-        cx.topology.route_publish(message, &keys, &mut cx.route)?;
+        let refusal = Refusal::Precondition("fast reply consumer does not exist");
+        properties.set_reply_to(self.consumers.reply_address().ok_or(refusal)?.as_bytes());
         Ok(message.rewritten(exchange, key, &properties))
     }
 }
@@ -237,10 +233,13 @@ fn check(
         return Err(Refusal::MalformedFrame("malformed message properties"));
     };
     let mut is_plain = properties.reply_to() != Some(REPLY_TO.as_bytes());
-    let headers = properties.headers();
+    let (headers, mut traits) = (properties.headers(), properties.traits());
     if !headers.0.is_empty() {
         headers.check(limits.table_depth)?;
-        is_plain &= !headers.iter().any(|(name, _)| name == b"CC" || name == b"BCC");
+        for (name, _) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+            is_plain = false;
+            traits.has_bcc |= name == b"BCC";
+        }
     }
     if let Some(claimed) = properties.user_id().filter(|claimed| *claimed != link.user.as_bytes()) {
         return Err(Refusal::WrongUser { claimed: claimed.into(), user: link.user.clone() });
@@ -248,5 +247,5 @@ fn check(
     if let Some(expiration) = properties.expiration().filter(|_| properties.ttl().is_none()) {
         return Err(Refusal::InvalidExpiration(expiration.into()));
     }
-    Ok((properties.traits(), is_plain))
+    Ok((traits, is_plain))
 }

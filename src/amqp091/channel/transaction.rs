@@ -9,7 +9,7 @@ use crate::amqp091::Context;
 use crate::amqp091::frame::PublishFlags;
 use crate::amqp091::link::Link;
 use crate::base::Refusal;
-use crate::mail::{Move, Request, Verdict};
+use crate::mail::{Move, Origin, Request, Verdict};
 use crate::message::Message;
 
 #[derive(Debug, Default)]
@@ -101,13 +101,8 @@ impl Channel {
         let freed = transaction.settled_for_consumers();
         let Transaction { mut changes, returns, settled, .. } = transaction;
         returns.iter().for_each(|message| link.output.give_back(self.id.number, NO_ROUTE, message));
-        for (_, held, verdict) in &settled {
-            let next = held.settlement(*verdict);
-            if !changes.settlements.last_mut().is_some_and(|last| last.absorb(&next)) {
-                changes.settlements.push(next);
-            }
-        }
-        cx.post.requests.push(self.id.shard(), Request::Move(self.id, changes));
+        settled.iter().for_each(|(_, held, verdict)| changes.settle(held.settlement(*verdict)));
+        cx.post.requests.push(self.id.shard(), Request::Move(Origin::Channel(self.id), changes));
         self.consumers.free_prefetch(freed, &mut cx.post);
     }
 }

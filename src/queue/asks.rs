@@ -1,0 +1,147 @@
+//! What channels ask of a queue, and its end.
+
+use super::schedule::Schedule;
+use super::{Queue, Site};
+use crate::base::{ChannelId, Kind, Refusal, Time};
+use crate::mail::{Answer, Ask, ConsumerId, Notice, Post, Subscription};
+use crate::store::Store;
+use crate::topology::{Arguments, Command, QueueType};
+
+const PRIORITY: &str = "x-priority";
+
+impl Queue {
+    pub(super) fn ask(
+        &mut self,
+        from: Option<ChannelId>,
+        ask: Ask,
+        site: &mut Site,
+        post: &mut Post,
+    ) {
+        self.stir(site);
+        // A lost consumer's deliveries come back right behind its cancel, and must go out first.
+        if !matches!(ask, Ask::Cancel { .. } | Ask::Tune(..)) {
+            self.catch_up(site, post);
+        }
+        if matches!(ask, Ask::Inspect | Ask::Get { .. } | Ask::Cancel { .. }) {
+            self.last_used = site.now;
+        }
+        let name = || self.spec.name.clone();
+        let has_one_reader = self.options.kind == QueueType::Quorum && self.options.single_active;
+        let answer = match ask {
+            _ if self.retired => Ok(Answer::Gone),
+            Ask::Inspect => {
+                let consumers =
+                    self.consumers.len().min(if has_one_reader { 1 } else { usize::MAX });
+                Ok(Answer::Counts { messages: self.count(), consumers: consumers as u32 })
+            }
+            Ask::Get { .. } | Ask::Purge if self.stream.is_some() => {
+                Err(Refusal::NotImplemented("a stream does not support basic.get or queue.purge"))
+            }
+            Ask::Get { .. } if has_one_reader => Err(Refusal::Locked(name())),
+            Ask::Get { no_ack } => {
+                self.getters.extend(from.map(|from| (from, no_ack)));
+                return self.dispatch(site, post);
+            }
+            Ask::Purge => return self.purge(from, site),
+            Ask::Delete { if_unused: true, .. } if !self.consumers.is_empty() => {
+                Err(Refusal::InUse(Kind::Queue, name()))
+            }
+            Ask::Delete { if_empty: true, .. } if self.count() > 0 => {
+                Err(Refusal::NotEmpty(name()))
+            }
+            Ask::Delete { .. } => return self.delete(from, site, post),
+            Ask::Consume(subscription) => {
+                self.subscribe(*subscription, site).map(|()| Answer::Done)
+            }
+            Ask::Tune(consumer, terms) => {
+                self.consumers.refresh(consumer, |consumer| consumer.terms = terms);
+                Ok(Answer::Done)
+            }
+            Ask::Cancel { consumer, keep_queue } => {
+                if self.cancel(consumer, site) && self.spec.auto_delete && !keep_queue {
+                    return self.delete(from, site, post);
+                }
+                Ok(Answer::Done)
+            }
+        };
+        if let Some(to) = from {
+            self.send(Notice::Answer(to, Box::new(answer)), site, post);
+        }
+    }
+
+    /// The ready messages, as AMQP counts them.
+    pub(super) fn count(&self) -> u32 {
+        self.backlog.ready().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn end_leases(&self, store: &mut Store) {
+        self.backlog.lanes().for_each(|(_, lane)| store.end_lease(lane));
+    }
+
+    /// Acts on `x-expires`, and returns when to look again.
+    pub(super) fn expire_if_unused(&mut self, site: &mut Site, post: &mut Post) -> Time {
+        let expires = self.options.expires.filter(|_| self.consumers.is_empty());
+        let due = expires.map_or(Time::NEVER, |expires| self.last_used + expires);
+        if due > site.now {
+            return due;
+        }
+        self.delete(None, site, post);
+        Time::NEVER
+    }
+
+    pub(super) fn retire(&mut self, site: &mut Site, post: &mut Post) {
+        self.retired = true;
+        for consumer in self.consumers.drain() {
+            self.send(Notice::Cancelled(consumer.channel, consumer.id), site, post);
+        }
+        for (getter, _) in self.getters.drain(..) {
+            post.answer(Some(getter), Ok(Answer::Gone));
+        }
+    }
+
+    /// The writer answers, once the deletion is durable and every shard knows of it.
+    fn delete(&mut self, from: Option<ChannelId>, site: &mut Site, post: &mut Post) {
+        self.retire(site, post);
+        post.command(
+            from,
+            Command::DeleteQueue { queue: self.spec.clone(), messages: self.count() },
+        );
+    }
+
+    fn subscribe(&mut self, subscription: Subscription, site: &mut Site) -> Result<(), Refusal> {
+        let name = &self.spec.name;
+        let arguments =
+            Arguments { kind: Kind::Queue, name, table: subscription.arguments.table() };
+        if self.stream.is_some() {
+            arguments.forbid(&[PRIORITY], "every consumer of a stream gets every message")?;
+        }
+        let priority = arguments.int(PRIORITY, i64::MIN..=i64::MAX)?.unwrap_or(0);
+        let reader = self.reader_for(&subscription, arguments, site)?;
+        match self.consumers.add(subscription, priority, reader, &mut site.outlets) {
+            true => Ok(()),
+            false => Err(Refusal::ExclusiveUse(name.clone())),
+        }
+    }
+
+    /// Says whether this was the last consumer.
+    fn cancel(&mut self, consumer: ConsumerId, site: &mut Site) -> bool {
+        self.stream.iter_mut().for_each(|stream| stream.forget(consumer));
+        let was_last = self.consumers.remove(consumer) && self.consumers.is_empty();
+        if was_last {
+            self.end_leases(&mut site.store);
+        }
+        was_last
+    }
+
+    fn purge(&mut self, from: Option<ChannelId>, site: &mut Site) {
+        let answer = Box::new(Ok(Answer::Removed(self.count())));
+        self.end_all_retries(site);
+        self.backlog.purge(&mut site.store);
+        self.schedule.iter_mut().for_each(|schedule| **schedule = Schedule::default());
+        self.groups.iter_mut().for_each(|groups| groups.purge());
+        if let Some(from) = from {
+            let mark = self.reference.durable.then(|| site.store.hurry());
+            site.receipts.add(Notice::Answer(from, answer), mark, false);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Counts the bytes that a recovered lane holds, for a queue that is limited by them.
+
+use super::disk::{Disk, unless_missing};
+use super::frame::Place;
+use super::lane::Lane;
+use super::notes::Fate;
+use super::record::SegmentRecord;
+use super::replay::RecoveryError;
+
+impl Lane {
+    /// Reads only the segments that are partly settled. Dead letters take no room.
+    pub(super) fn weigh(&mut self, disk: &impl Disk) -> Result<(), RecoveryError> {
+        let notes = self.notes.iter().flat_map(|notes| notes.messages());
+        let dead: Vec<_> = notes.filter(|(_, note)| matches!(note.fate, Fate::Dead(_))).collect();
+        let counts = |seq| dead.binary_search_by_key(&seq, |(dead, _)| *dead).is_err();
+        let tail = self.tail.range(0).filter(|(seq, _)| counts(*seq));
+        let mut total: u64 = tail.map(|(_, entry)| entry.message.body().len() as u64).sum();
+        for segment in &self.segments {
+            if segment.state.live.len() == segment.state.messages && dead.is_empty() {
+                total = total.saturating_add(segment.state.body_bytes);
+                continue;
+            }
+            let file = self.file(segment);
+            let bytes =
+                unless_missing(disk.map(&file.to_string())).map_err(RecoveryError::at(file))?;
+            for frame in Place::start_of(file.salt).frames(&bytes, 1) {
+                if let Ok(SegmentRecord { seq, message, .. }) = postcard::from_bytes(frame.payload)
+                    && segment.state.live.contains(segment.index(seq))
+                    && counts(seq)
+                {
+                    total = total.saturating_add(message.body.len() as u64);
+                }
+            }
+        }
+        self.body_bytes_at_start = total;
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! What an exchange's arguments ask of it.
+
+use super::{Arguments, ExchangeSpec};
+use crate::base::{Kind, Name, Refusal};
+use crate::message::Value;
+use crate::routing::{ExchangeType, HashSource};
+
+const KNOWN: [&str; 4] = ["alternate-exchange", DELAYED_TYPE, "hash-header", "hash-property"];
+const DELAYED_TYPE: &str = "x-delayed-type";
+/// No client can name a queue with a line break in it.
+const WAITING_ROOM_PREFIX: &str = "delayed\n";
+
+impl ExchangeSpec {
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        let arguments = self.reader();
+        arguments.text("alternate-exchange")?;
+        match self.routing_type() {
+            ExchangeType::Delayed => {
+                Err(arguments.invalid(DELAYED_TYPE, "expected the type of exchange to route as"))
+            }
+            ExchangeType::ConsistentHash => HashSource::parse(arguments.table)
+                .map(drop)
+                .map_err(|(argument, reason)| arguments.invalid(argument, reason)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_same(&self, new: &Self) -> Result<(), Refusal> {
+        let held = self.reader();
+        let kind = |spec: &Self| Some(Value::Text(spec.kind.name().as_bytes()));
+        held.same("type", kind(self), kind(new))?;
+        held.same_flag("durable", self.durable, new.durable)?;
+        held.same_flag("auto_delete", self.auto_delete, new.auto_delete)?;
+        held.same_flag("internal", self.internal, new.internal)?;
+        held.same_as(new.arguments.table(), KNOWN.into_iter())
+    }
+
+    /// A delayed exchange routes as the type that its arguments name.
+    pub(super) fn routing_type(&self) -> ExchangeType {
+        let named = || ExchangeType::parse(self.arguments.table().get(DELAYED_TYPE)?.text()?);
+        (self.kind == ExchangeType::Delayed).then(named).flatten().unwrap_or(self.kind)
+    }
+
+    /// The hidden queue in which a delayed exchange's messages wait.
+    pub(super) fn waiting_room(&self) -> Option<Name> {
+        let name = || format!("{WAITING_ROOM_PREFIX}{}", self.name).as_str().into();
+        (self.kind == ExchangeType::Delayed).then(name)
+    }
+
+    fn reader(&self) -> Arguments<'_> {
+        Arguments { kind: Kind::Exchange, name: &self.name, table: self.arguments.table() }
+    }
+}
+
+/// The exchange that a queue of this name is the waiting room of.
+pub(super) fn delayed_exchange_of(queue: &str) -> Option<&str> {
+    queue.strip_prefix(WAITING_ROOM_PREFIX)
+}
