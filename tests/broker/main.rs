@@ -14,6 +14,7 @@ mod backlogs;
 mod channels;
 mod consumers;
 mod exchanges;
+mod features;
 mod framing;
 mod handshake;
 mod kills;
