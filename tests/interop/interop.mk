@@ -1,4 +1,5 @@
-# Real clients in four languages go through seven messaging patterns. Include from the root.
+# Real clients in four languages go through seven messaging patterns, and two frameworks through
+# what they are used for. Include from the root.
 #
 #   make interop                                     a debug build, on one shard and on four
 #   make interop INTEROP_BIN=target/release/leveret  that binary instead
@@ -8,7 +9,7 @@
 #
 # Needs Python 3.10, Node.js 20, Go 1.24, Java 17 and Maven, or later ones.
 
-INTEROP_CLIENTS ?= pika amqplib go java
+INTEROP_CLIENTS ?= pika amqplib go java celery spring
 
 interop_src := tests/interop
 interop_out := $(or $(CARGO_TARGET_DIR),target)/interop
@@ -78,3 +79,6 @@ $(interop_jars): $(interop_src)/java/pom.xml
 
 $(interop_java): $(interop_src)/java/Patterns.java $(interop_jars)
 	javac -Xlint:all -Werror -cp '$(interop_out)/jars/*' -d $(@D) $<
+
+include $(interop_src)/celery/celery.mk
+include $(interop_src)/spring/spring.mk
