@@ -103,7 +103,8 @@ impl Disk for DataDir {
 
     fn allocate(&self, path: &str, len: usize) -> io::Result<()> {
         let path = self.root.join(path);
-        let mut file = File::create(&path)?;
+        // It is there already if it was drawn from the reserve.
+        let mut file = File::options().write(true).create(true).truncate(false).open(&path)?;
         // Blocks that are only reserved would make each synced write a change of metadata too.
         static ZEROS: [u8; 64 * PAGE] = [0; 64 * PAGE];
         let mut pieces =
@@ -112,6 +113,7 @@ impl Disk for DataDir {
             fs::remove_file(&path)?;
             return Err(error);
         }
+        file.set_len(len as u64)?;
         file.sync_data().map_err(never_retried)?;
         Ok(rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?)
     }

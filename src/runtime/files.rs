@@ -55,7 +55,7 @@ impl Files {
     async fn run_until_done(&self, job: &Job) -> Bytes {
         let mut has_waited = false;
         loop {
-            match self.run(job).await {
+            let error = match self.run(job).await {
                 Ok(mapped) => {
                     if has_waited {
                         self.shared.starved_jobs.fetch_sub(1, Relaxed);
@@ -63,13 +63,33 @@ impl Files {
                     return mapped;
                 }
                 Err(error) if !is_shortage(&error) => give_up(job, &error),
-                Err(error) if !std::mem::replace(&mut has_waited, true) => {
-                    tracing::warn!(%error, "waiting to {job}");
-                    self.shared.starved_jobs.fetch_add(1, Relaxed);
-                }
-                Err(_) => {}
+                Err(error) => error,
+            };
+            if !std::mem::replace(&mut has_waited, true) {
+                tracing::warn!(%error, "waiting to {job}");
+                self.shared.starved_jobs.fetch_add(1, Relaxed);
             }
             glommio::timer::sleep(RETRY_DELAY).await;
+            // By now publishers are blocked, so the reserve goes to settles and not to messages.
+            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                self.draw_on_reserve(job).await;
+            }
+        }
+    }
+
+    async fn draw_on_reserve(&self, job: &Job) {
+        let name = match job {
+            Job::PrepareLog { file, recycle: None, .. } => {
+                Some(self.shared.data_dir.root().join(file.to_string()))
+            }
+            Job::WriteLog { .. } => None,
+            _ => return,
+        };
+        let shared = self.shared.clone();
+        let drawn =
+            glommio::executor().spawn_blocking(move || shared.reserve.draw(name.as_deref()));
+        if let Err(error) = drawn.await {
+            tracing::warn!(%error, "cannot draw on the reserve to {job}");
         }
     }
 

@@ -6,6 +6,7 @@ mod files;
 mod listener;
 mod mailbox;
 mod monitor;
+mod reserve;
 mod sockets;
 
 use std::io;
@@ -25,6 +26,7 @@ use crate::shard::{Counts, Setup};
 use crate::store::{self, Job, RecoveryError};
 use mailbox::{Envelope, Mailbox};
 use monitor::Monitor;
+use reserve::Reserve;
 
 pub use data_dir::DataDir;
 pub use listener::Port;
@@ -73,6 +75,7 @@ struct Shared {
     removals: mpsc::Sender<Job>,
     /// Jobs that are waiting for disk space.
     starved_jobs: AtomicUsize,
+    reserve: Reserve,
 }
 
 /// Reads the wall clock once, and counts on with the monotonic one.
@@ -185,7 +188,8 @@ fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError>
     let (removals, to_remove) = mpsc::channel::<Job>();
     let mailboxes = std::iter::repeat_with(Arc::default).take(count).collect();
     let (clock, starved_jobs) = (Clock::new(), AtomicUsize::new(0));
-    let shared = Arc::new(Shared { clock, data_dir, mailboxes, removals, starved_jobs });
+    let reserve = Reserve::new(data_dir.root(), count, config.log_file_size);
+    let shared = Arc::new(Shared { clock, data_dir, mailboxes, removals, starved_jobs, reserve });
 
     let remover = shared.clone();
     spawn("remove", move || {

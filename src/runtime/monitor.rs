@@ -29,7 +29,9 @@ impl Monitor {
     pub fn check(&mut self, shared: &Shared) {
         let disk_free = rustix::fs::statvfs(shared.data_dir.root())
             .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        let shortage = if disk_free < self.disk_free_min || shared.starved_jobs.load(Relaxed) > 0 {
+        // Waiting jobs come before the reserve, since a checkpoint is what frees the logs' files.
+        let is_starved = shared.starved_jobs.load(Relaxed) > 0 || !shared.reserve.refill();
+        let shortage = if is_starved || disk_free < self.disk_free_min {
             Some(Shortage::Disk)
         } else {
             memory_used().filter(|used| *used > self.memory_max).map(|_| Shortage::Memory)
