@@ -1,8 +1,6 @@
 //! Queues that are far longer than the log, so that their messages pass through checkpoints.
 
-use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
@@ -140,43 +138,6 @@ fn nearly_empty_queues_survive_checkpoints_without_a_descriptor_each() {
         for (name, number) in queues() {
             let message = client.fetch(&name);
             assert_eq!((number_of(&message.body), message.message_count), (number, 0));
-        }
-    });
-}
-
-fn files_under(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.to_owned()],
-    }
-}
-
-/// Flips a bit wherever `bytes` are stored under `directory`.
-fn damage(directory: &Path, bytes: &[u8]) {
-    for path in files_under(directory) {
-        let mut contents = fs::read(&path).unwrap();
-        if let Some(start) = contents.windows(bytes.len()).position(|window| window == bytes) {
-            contents[start] ^= 1;
-            fs::write(&path, contents).unwrap();
-        }
-    }
-}
-
-#[test]
-fn damaged_message_is_reported_and_never_delivered() {
-    const VICTIM: u64 = 300;
-    on_leveret_with(SMALL_LOG, |broker| {
-        broker.fill("backlog", bodies(0..1000));
-        broker.stop();
-
-        damage(broker.data_dir(), &numbered_body(VICTIM, BODY_SIZE)[..32]);
-
-        assert!(!broker.data_is_sound());
-        broker.start_again();
-        let mut client = broker.connect();
-        client.call(consume_no_ack("backlog"));
-        for number in (0..1000).filter(|&number| number != VICTIM) {
-            assert_eq!(number_of(&client.delivery().body), number);
         }
     });
 }

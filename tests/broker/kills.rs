@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{env, panic, thread};
+use std::{panic, thread};
 
 use fastrand::Rng;
 
@@ -77,10 +77,6 @@ fn transactions_are_all_or_nothing_across_kills() {
             client.close();
         }
     });
-}
-
-fn number_from_env(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
 }
 
 fn kills() -> u64 {

@@ -1,11 +1,12 @@
 //! Black-box tests of the `leveret` binary, through its sockets, signals and data directory.
 //!
-//! Most tests run twice: on one shard and on four. Two variables change what runs.
+//! Most tests run twice: on one shard and on four. Some variables change what runs.
 //!
 //! - `LEVERET_TEST_BROKER=host:port` aims the tests written with `on_any_broker` at a running
 //!   RabbitMQ and skips the others. Each test makes and deletes a virtual host of its own, as
 //!   `guest`, through the management API, which must listen 10000 above the AMQP port.
 //! - `LEVERET_KILLS=200` lengthens the tests in `kills`, and `LEVERET_TEST_SEED` varies them.
+//! - `LEVERET_QUEUES` and `LEVERET_CONNECTIONS` size the tests in `scale`.
 
 mod support;
 
@@ -13,7 +14,9 @@ mod acks;
 mod backlogs;
 mod channels;
 mod consumers;
+mod damage;
 mod exchanges;
+mod faults;
 mod features;
 mod framing;
 mod handshake;
@@ -26,5 +29,6 @@ mod queues;
 mod reply_to;
 mod restarts;
 mod routing;
+mod scale;
 mod serving;
 mod transactions;

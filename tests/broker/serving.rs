@@ -10,19 +10,6 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::*;
 
-/// Runs a command that must fail, and checks that its one line of explanation has these words.
-#[track_caller]
-fn assert_refused(command: &mut Command, mentions: &[&str]) {
-    let mut process = Process::spawn(command);
-    assert!(process.exit_status().code().is_some_and(|code| code != 0));
-    assert_eq!(process.stdout(), "");
-    let explanation = process.stderr();
-    assert_eq!(explanation.lines().count(), 1);
-    for word in mentions {
-        assert!(explanation.contains(word), "{word:?} is not mentioned");
-    }
-}
-
 fn in_empty_directory(story: impl FnOnce(&TempDir)) {
     only_leveret(|| story(&tempdir().unwrap()));
 }

@@ -86,7 +86,11 @@ pub struct Broker {
 impl Broker {
     pub fn start(shards: usize, settings: &[&str]) -> Self {
         // Under the target directory, because /tmp may be memory.
-        let data_dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self::start_under(env!("CARGO_TARGET_TMPDIR").as_ref(), shards, settings)
+    }
+
+    pub fn start_under(parent: &Path, shards: usize, settings: &[&str]) -> Self {
+        let data_dir = TempDir::new_in(parent).unwrap();
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
         let (process, endpoint) = launch(data_dir.path(), shards, &settings);
         Self { process, shards, settings, endpoint, stopped: false, data_dir }

@@ -8,6 +8,8 @@ use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use amq_protocol::protocol::{AMQPClass, parse_class};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 
 use super::wire::{self, Frame};
 use super::{Content, Method, PATIENCE, Request, basic, channel, connection};
@@ -147,6 +149,12 @@ impl Client {
         self.send(channel::CloseOk {});
         self.open_channel(channel);
         Closed::Channel(close.reply_code)
+    }
+
+    /// Whether nothing has arrived that is still unread. It does not wait.
+    pub fn has_heard_nothing(&self) -> bool {
+        let peeked = recv(self.socket.get_ref(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        self.socket.buffer().is_empty() && peeked.err() == Some(Errno::AGAIN)
     }
 
     /// Every byte up to the end of the stream, framed or not.

@@ -2,16 +2,19 @@
 
 mod broker;
 mod client;
+mod drive;
 mod http;
 mod login;
 mod message;
 mod methods;
+mod mount;
 mod process;
 mod verbs;
 pub mod wire;
 
-use std::thread;
+use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 pub use amq_protocol::protocol::{BasicProperties, basic, channel, confirm, connection};
 pub use amq_protocol::protocol::{exchange, queue, tx};
@@ -21,10 +24,12 @@ pub use self::broker::{
     Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, only_leveret,
 };
 pub use self::client::{Client, Closed};
+pub use self::drive::Fault;
 pub use self::login::Login;
 pub use self::message::{Content, Message, number_of, numbered_body, to, to_queue};
 pub use self::methods::*;
-pub use self::process::{Process, leveret, serve};
+pub use self::mount::on_a_volume;
+pub use self::process::{Process, assert_refused, leveret, serve};
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
@@ -43,4 +48,13 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+pub fn number_from_env(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
+/// Says why a test cannot run here. Unlike `eprintln!`, this shows although the test passes.
+pub fn skip(reason: &str) {
+    writeln!(stderr(), "skipped {}: {reason}", thread::current().name().unwrap_or("a test")).ok();
 }

@@ -28,6 +28,19 @@ pub fn serve(data_dir: &Path) -> Command {
     command
 }
 
+/// Runs a command that must fail, and checks that its one line of explanation has these words.
+#[track_caller]
+pub fn assert_refused(command: &mut Command, mentions: &[&str]) {
+    let mut process = Process::spawn(command);
+    assert!(process.exit_status().code().is_some_and(|code| code != 0));
+    assert_eq!(process.stdout(), "");
+    let explanation = process.stderr();
+    assert_eq!(explanation.lines().count(), 1);
+    for word in mentions {
+        assert!(explanation.contains(word), "{word:?} is not mentioned");
+    }
+}
+
 /// A child that is killed when dropped, and whose log is shown if the test has failed.
 pub struct Process {
     child: Child,
@@ -91,6 +104,10 @@ impl Process {
 
     pub fn open_descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
+    }
+
+    pub fn mappings(&self) -> usize {
+        fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap().lines().count()
     }
 }
 
