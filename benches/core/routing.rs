@@ -20,7 +20,7 @@ pub fn bench(criterion: &mut Criterion) {
             group.bench_function(BenchmarkId::new(kind.name(), bindings), |bencher| {
                 bencher.iter(|| {
                     let mut found = 0;
-                    matcher.route(black_box(b"orders.5.paid"), &message, &mut |queue| {
+                    matcher.route(black_box(&[b"orders.5.paid"]), &message, &mut |queue| {
                         black_box(queue);
                         found += 1;
                     });
@@ -32,14 +32,14 @@ pub fn bench(criterion: &mut Criterion) {
 }
 
 fn matcher(kind: ExchangeType, bindings: i64) -> Matcher<i64> {
-    let mut matcher = Matcher::new(kind);
+    let mut matcher = Matcher::new(kind, Default::default());
     for shop in 0..bindings {
         let key = match (kind, shop % 3) {
             (Topic, 1) => format!("orders.{shop}.*"),
             (Topic, 2) => format!("*.{shop}.#"),
             _ => format!("orders.{shop}.paid"),
         };
-        matcher.bind(key.as_bytes(), headers(shop).table(), shop);
+        matcher.bind(key.as_bytes(), headers(shop).table(), &shop.to_string(), shop);
     }
     matcher
 }

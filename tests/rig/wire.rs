@@ -52,7 +52,11 @@ pub fn handshake() -> [Vec<u8>; 5] {
 }
 
 pub fn durable_queue(name: &str) -> Vec<u8> {
-    method(1, (50, 10), &[RESERVED, &short(name), &[2], NO_TABLE])
+    durable_queue_with(name, &[])
+}
+
+pub fn durable_queue_with(name: &str, arguments: &[u8]) -> Vec<u8> {
+    method(1, (50, 10), &[RESERVED, &short(name), &[2], &long(arguments)])
 }
 
 pub fn bind(exchange: &str, key: &str, queue: &str) -> Vec<u8> {
