@@ -37,6 +37,8 @@ pub struct Connection {
     channels_opened: u32,
     /// The input holds a whole frame.
     stalled: bool,
+    /// It cannot act on that frame yet, so the client's silence and slowness are not its own fault.
+    held_up: bool,
     /// It has been told `connection.blocked`, or would have been if it could hear it.
     blocked: bool,
     heartbeat: Heartbeat,
@@ -89,6 +91,7 @@ impl Connection {
             channel_max: 0,
             channels_opened: 0,
             stalled: false,
+            held_up: false,
             blocked: false,
             heartbeat: Heartbeat::new(Duration::ZERO, cx.now),
             ack_check_due: Time::NEVER,
@@ -145,6 +148,7 @@ impl Connection {
         self.stalled = true;
         let has_more = (0..FRAMES_AT_ONCE).all(|_| self.step(&input, &mut rest, cx));
         self.input.keep(&input, rest);
+        self.held_up = self.stalled && !has_more;
         has_more
     }
 
@@ -192,7 +196,7 @@ impl Connection {
             return self.vanish(cx);
         }
         if self.heartbeat.due <= cx.now {
-            match self.heartbeat.check(cx.now, !self.stalled) {
+            match self.heartbeat.check(cx.now, !self.held_up) {
                 Pulse::SendOne if self.link.output.is_empty() => self.link.output.heartbeat(),
                 Pulse::Fine | Pulse::SendOne => {}
                 Pulse::PeerIsSilent => {
@@ -203,7 +207,7 @@ impl Connection {
         }
         if self.ack_check_due <= cx.now {
             (self.ack_check_due, self.link.has_unacked) = (Time::NEVER, false);
-            self.link.ack_clock += u32::from(!self.stalled);
+            self.link.ack_clock += u32::from(!self.held_up);
             self.channels.values_mut().for_each(|channel| channel.check_acks(&mut self.link, cx));
         }
     }
