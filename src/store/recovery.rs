@@ -118,7 +118,15 @@ fn list<T: Ord>(
 
 fn place_queues(changes: impl Iterator<Item = Change>, shards: usize) -> Vec<Change> {
     let mut topology = Topology::default();
-    changes.for_each(|change| topology.apply(&change));
+    for change in changes {
+        // If damage has taken a queue's removal, the next queue of that name must still prevail.
+        if let Change::AddQueue(new) = &change
+            && topology.queue(&new.name).is_some_and(|old| old.id != new.id)
+        {
+            topology.apply(&Change::RemoveQueue(new.name.clone()));
+        }
+        topology.apply(&change);
+    }
     let mut homes = (0..shards as u16).map(ShardId).cycle();
     let place = |change| match change {
         Change::AddQueue(spec) => {
