@@ -26,8 +26,8 @@ pub struct Input {
 }
 
 const BUFFER_SIZE_MIN: usize = 256 << 10;
-const CROWD: usize = 32;
-const LENT_MAX: usize = 2 * CROWD;
+const CROWD: usize = 80;
+const LENT_MAX: usize = 128;
 /// A read this small is copied out, which frees the buffer while it is still in cache.
 const COPIED_READ_MAX: usize = 32 << 10;
 const COPIED_LEFTOVER_MAX: usize = 4 << 10;

@@ -56,7 +56,7 @@ impl Default for Config {
             amqp_listen: (Ipv4Addr::LOCALHOST, 5672).into(),
             http_listen: (Ipv4Addr::LOCALHOST, 15672).into(),
             heartbeat: 60 * SECOND,
-            log_file_size: 16 * MIB,
+            log_file_size: 8 * MIB,
             limits: Limits {
                 message_size: 16 * MIB,
                 frame_size: 128 * KIB,

@@ -113,7 +113,7 @@ impl Store {
 
     /// Moves a chunk of the messages numbered below `before` to a segment, and returns its size.
     pub(super) fn spill(&mut self, key: LaneKey, before: u64) -> usize {
-        let (chunk_size, len_max) = (self.chunk_size(), self.log_file_size / 2);
+        let (chunk_size, len_max) = (self.chunk_size(), self.log_file_size);
         let lane = &mut self.lanes[key.0];
         let Some((first, _)) = lane.tail.first().filter(|(seq, _)| *seq < before) else { return 0 };
         let last = lane.segments.pop_back_if(|last| last.can_take(first, len_max));
