@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::str::FromStr;
 use std::time::Duration;
 
-use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue};
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -103,11 +103,17 @@ impl Client {
         Ok(client)
     }
 
-    pub fn declare_exchange(&mut self, name: &str, kind: &str) -> Result<()> {
+    pub fn declare_exchange(
+        &mut self,
+        name: &str,
+        kind: &str,
+        arguments: FieldTable,
+    ) -> Result<()> {
         call!(self, Exchange, exchange::Declare {
             exchange: short_string(name)?,
             kind: short_string(kind)?,
             durable: true,
+            arguments,
             ..Default::default()
         } => DeclareOk);
         Ok(())
@@ -124,6 +130,15 @@ impl Client {
             ..Default::default()
         } => DeclareOk);
         Ok(declared.queue.into())
+    }
+
+    /// Returns how many messages were ready in it.
+    pub fn delete_queue(&mut self, name: &str) -> Result<u64> {
+        let deleted = call!(self, Queue, queue::Delete {
+            queue: short_string(name)?,
+            ..Default::default()
+        } => DeleteOk);
+        Ok(deleted.message_count.into())
     }
 
     pub fn bind(&mut self, queue: &str, exchange: &str, key: &str) -> Result<()> {
@@ -143,6 +158,11 @@ impl Client {
 
     pub fn enable_confirms(&mut self) -> Result<()> {
         call!(self, Confirm, confirm::Select { nowait: false } => SelectOk);
+        Ok(())
+    }
+
+    pub fn enable_transactions(&mut self) -> Result<()> {
+        call!(self, Tx, tx::Select {} => SelectOk);
         Ok(())
     }
 

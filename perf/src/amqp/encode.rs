@@ -1,12 +1,14 @@
 //! Appends outgoing frames to a buffer.
 
+use std::io::Write;
+
 use amq_protocol::frame::{AMQPFrame, WriteContext, gen_frame};
 use amq_protocol::protocol::{AMQPClass, connection};
 use amq_protocol::types::ShortString;
 
 use super::{
-    BASIC_ACK, BASIC_PUBLISH, CHANNEL, FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT,
-    FRAME_METHOD, FRAME_PREFIX_BYTES,
+    BASIC_ACK, BASIC_NACK, BASIC_PUBLISH, CHANNEL, FRAME_BODY, FRAME_END, FRAME_HEADER,
+    FRAME_HEARTBEAT, FRAME_METHOD, FRAME_PREFIX_BYTES,
 };
 
 /// What all the messages of one producer have in common.
@@ -17,8 +19,22 @@ pub struct Publish {
     pub frame_bytes_max: usize,
 }
 
+/// What one message has besides its delivery mode.
+#[derive(Clone, Copy)]
+pub enum Property {
+    None,
+    Header(&'static str, u64),
+    Priority(u8),
+    ExpirationMillis(u64),
+}
+
 /// Appends a whole message with a body of zeros, and returns where in `out` that body starts.
-pub fn publish(out: &mut Vec<u8>, message: &Publish, routing_key: &ShortString) -> usize {
+pub fn publish(
+    out: &mut Vec<u8>,
+    message: &Publish,
+    routing_key: &ShortString,
+    property: Property,
+) -> usize {
     frame(out, FRAME_METHOD, |out| {
         out.extend(BASIC_PUBLISH);
         out.extend([0, 0]); // Reserved.
@@ -31,8 +47,7 @@ pub fn publish(out: &mut Vec<u8>, message: &Publish, routing_key: &ShortString) 
     frame(out, FRAME_HEADER, |out| {
         out.extend([0, 60, 0, 0]); // Class and weight.
         out.extend((message.body_bytes as u64).to_be_bytes());
-        // Property flags, and delivery mode 2 if they announce it.
-        out.extend(if message.persistent { &[0x10, 0, 2][..] } else { &[0, 0] });
+        properties(out, message.persistent, property);
     });
     let body_start = out.len() + FRAME_PREFIX_BYTES;
     let payload_max = message.frame_bytes_max - FRAME_PREFIX_BYTES - 1;
@@ -57,6 +72,15 @@ pub fn ack(out: &mut Vec<u8>, tag: u64, multiple: bool) {
     out.extend_from_slice(&frame);
 }
 
+/// Gives up every unsettled delivery up to `tag`.
+pub fn nack(out: &mut Vec<u8>, tag: u64, requeue: bool) {
+    frame(out, FRAME_METHOD, |out| {
+        out.extend(BASIC_NACK);
+        out.extend(tag.to_be_bytes());
+        out.push(1 | u8::from(requeue) << 1);
+    });
+}
+
 pub fn heartbeat(out: &mut Vec<u8>) {
     out.extend([FRAME_HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END]);
 }
@@ -76,6 +100,32 @@ pub(super) fn serialize(frame: &AMQPFrame) -> Vec<u8> {
     gen_frame(frame)(WriteContext::from(Vec::new())).expect("a Vec has room for any frame").write
 }
 
+fn properties(out: &mut Vec<u8>, persistent: bool, property: Property) {
+    let flag = match property {
+        Property::None => 0,
+        Property::Header(..) => 0x20,
+        Property::Priority(_) => 0x08,
+        Property::ExpirationMillis(_) => 0x01,
+    };
+    out.extend([flag | if persistent { 0x10 } else { 0 }, 0]);
+    if let Property::Header(name, value) = property {
+        out.extend((name.len() as u32 + 10).to_be_bytes());
+        out.push(name.len() as u8);
+        out.extend(name.as_bytes());
+        out.push(b'l');
+        out.extend(value.to_be_bytes());
+    }
+    out.extend(persistent.then_some(2));
+    match property {
+        Property::None | Property::Header(..) => {}
+        Property::Priority(priority) => out.push(priority),
+        Property::ExpirationMillis(millis) => {
+            out.push(millis.max(1).ilog10() as u8 + 1);
+            write!(out, "{millis}").expect("a Vec has room for any number");
+        }
+    }
+}
+
 fn frame(out: &mut Vec<u8>, kind: u8, write_payload: impl FnOnce(&mut Vec<u8>)) {
     out.push(kind);
     out.extend(CHANNEL.to_be_bytes());
@@ -91,6 +141,7 @@ fn frame(out: &mut Vec<u8>, kind: u8, write_payload: impl FnOnce(&mut Vec<u8>)) 
 mod tests {
     use amq_protocol::frame::AMQPContentHeader;
     use amq_protocol::protocol::basic;
+    use amq_protocol::types::{AMQPValue, FieldTable};
 
     use super::*;
 
@@ -107,7 +158,7 @@ mod tests {
             frame_bytes_max: 4096,
         };
         let mut out = Vec::new();
-        let body_start = publish(&mut out, &message, &"eu".into());
+        let body_start = publish(&mut out, &message, &"eu".into(), Property::None);
 
         let method = basic_frame(basic::AMQPMethod::Publish(basic::Publish {
             exchange: "orders".into(),
@@ -126,6 +177,25 @@ mod tests {
         .map(|frame| serialize(&frame));
         assert_eq!(out, expected.concat());
         assert_eq!(body_start, expected[0].len() + expected[1].len() + FRAME_PREFIX_BYTES);
+    }
+
+    #[test]
+    fn each_property_matches_the_library() {
+        let persistent = || basic::AMQPProperties::default().with_delivery_mode(2);
+        let mut headers = FieldTable::default();
+        headers.insert("x-delay".into(), AMQPValue::LongLongInt(70));
+        for (property, expected) in [
+            (Property::Header("x-delay", 70), persistent().with_headers(headers)),
+            (Property::Priority(3), persistent().with_priority(3)),
+            (Property::ExpirationMillis(1000), persistent().with_expiration("1000".into())),
+        ] {
+            let mut out = Vec::new();
+            properties(&mut out, true, property);
+
+            let header = AMQPContentHeader { class_id: 60, body_size: 0, properties: expected };
+            let frame = serialize(&AMQPFrame::Header(CHANNEL, header));
+            assert_eq!(out, frame[FRAME_PREFIX_BYTES + 12..frame.len() - 1]);
+        }
     }
 
     #[test]

@@ -38,6 +38,8 @@ pub struct Launcher {
     pub cpus: Vec<usize>,
     /// Leveret's `--set` arguments.
     pub settings: Vec<String>,
+    /// The plugins that RabbitMQ starts with.
+    pub plugins: &'static [&'static str],
     /// Holds the data directory while the broker lives, and its log afterwards.
     pub directory: PathBuf,
 }

@@ -78,7 +78,7 @@ pub fn connections(bench: &Bench, scale: Scale, samples: &mut Vec<Sample>) -> Re
 }
 
 /// Heartbeats stay on, as clients have them, but too far apart for the silence to be noticed.
-fn connect_to_idle(broker: &Broker) -> Result<Client> {
+pub fn connect_to_idle(broker: &Broker) -> Result<Client> {
     let mut endpoint = Endpoint::from(broker.address());
     endpoint.heartbeat_seconds = Some(3600);
     Client::connect(&endpoint)

@@ -1,5 +1,7 @@
 //! `leveret-perf compare`: the native generator against Leveret and RabbitMQ.
 
+mod feature_trials;
+mod features;
 mod footprint;
 mod traffic;
 mod workloads;
@@ -38,6 +40,9 @@ struct Scale {
     /// Messages in the backlog, such as 500k or 100M
     #[arg(long, default_value = "2M", value_parser = parse_count, value_name = "N")]
     backlog: u64,
+    /// Most messages in RabbitMQ's backlog in the feature workloads
+    #[arg(long, default_value = "50k", value_parser = parse_count, value_name = "N")]
+    rabbitmq_feature_backlog: u64,
     /// Queues to declare, and connections to hold open
     #[arg(long, default_value = "5k", value_parser = parse_count, value_name = "N")]
     idle: u64,

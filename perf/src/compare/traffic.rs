@@ -12,7 +12,7 @@ use crate::load::{self, Options, Progress, Report};
 use crate::process::on_cpus;
 
 /// A core that is busy for this share of the time counts as full.
-const SATURATED: f64 = 0.95;
+pub const SATURATED: f64 = 0.95;
 /// An overloaded broker can go quiet for a long time and still deliver everything.
 const PATIENCE: Duration = Duration::from_secs(60);
 const SHARDS: usize = 2;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::traffic::{self, Placement};
-use super::{Scale, footprint};
+use super::{Scale, features, footprint};
 use crate::contest::Target::{AtMost, Fraction, Multiple};
 use crate::contest::Unit::{Bytes, PerSecond, Seconds, Times};
 use crate::contest::{Bench, Metric, Runs, Sample, Target, Unit, Workload};
@@ -12,7 +12,7 @@ const SAFE: &str = "-f persistent -q 1000 -A 100";
 const HUNDRED_QUEUES: &str = "-qp perf-%d -qpf 1 -qpt 100";
 
 pub fn all(scale: Scale) -> Vec<Workload<'static>> {
-    [rates(scale), latencies(scale), footprints(scale), crossings(scale)]
+    [rates(scale), latencies(scale), footprints(scale), crossings(scale), features::all(scale)]
         .into_iter()
         .flatten()
         .collect()

@@ -64,6 +64,7 @@ pub enum Runs {
     EachRound,
     Once,
     EachRoundOnLeveretAlone,
+    OnceOnLeveretAlone,
 }
 
 /// What a workload is measured on.
@@ -80,7 +81,7 @@ impl Contest {
         if self.list {
             for workload in workloads {
                 for metric in &workload.metrics {
-                    println!("{:<18} {}", workload.name, metric.title);
+                    println!("{:<22} {}", workload.name, metric.title);
                 }
             }
             return Ok(());
@@ -109,9 +110,10 @@ impl Contest {
     fn run_workload(&self, workload: &Workload, benches: &[Bench]) -> Vec<Row> {
         let mut rows: Vec<_> =
             workload.metrics.iter().map(|&m| Row::new(workload.name, m)).collect();
-        let rounds = if workload.runs == Runs::Once { 1 } else { self.rounds };
+        let once = matches!(workload.runs, Runs::Once | Runs::OnceOnLeveretAlone);
+        let rounds = if once { 1 } else { self.rounds };
         let mut entrants: Vec<_> = benches.iter().collect();
-        if workload.runs == Runs::EachRoundOnLeveretAlone {
+        if matches!(workload.runs, Runs::EachRoundOnLeveretAlone | Runs::OnceOnLeveretAlone) {
             entrants.retain(|bench| bench.launcher.kind == Kind::Leveret);
         }
         for round in 1..=rounds {
@@ -121,7 +123,7 @@ impl Contest {
                     return false;
                 }
                 let kind = bench.launcher.kind;
-                eprint!("{:<18} {round}/{rounds}  {:<8}  ", workload.name, kind.name());
+                eprint!("{:<22} {round}/{rounds}  {:<8}  ", workload.name, kind.name());
                 let mut samples = Vec::new();
                 let result = (workload.measure)(bench, &mut samples);
 
@@ -178,6 +180,7 @@ impl Contest {
                 program: path::absolute(program)?,
                 cpus: vec![broker_cpu],
                 settings: self.settings.clone(),
+                plugins: &[],
                 directory: directory.clone(),
             };
             Ok(Bench { launcher, generator_cpu, cpus: cpus.clone() })

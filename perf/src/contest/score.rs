@@ -32,6 +32,8 @@ pub enum Target {
     Fraction(f64),
     /// At most this, whatever RabbitMQ does.
     AtMost(f64),
+    /// At least this, whatever RabbitMQ does.
+    AtLeast(f64),
     /// A higher rate than RabbitMQ's, on its CPU per message divided by this.
     FasterOnCpuFraction(f64),
 }
@@ -142,6 +144,7 @@ impl Row {
             }
             Target::Fraction(divisor) => self.ratio()? * divisor <= 1.0,
             Target::AtMost(limit) => leveret.value <= limit,
+            Target::AtLeast(limit) => leveret.value >= limit,
             Target::FasterOnCpuFraction(divisor) => {
                 self.ratio()? > 1.0 && self.cpu_ratio()? * divisor <= 1.0
             }
@@ -202,6 +205,7 @@ mod tests {
 
         assert_eq!(verdict(Target::AtMost(2.0)), Some(Verdict::Met));
         assert_eq!(verdict(Target::AtMost(0.5)), Some(Verdict::Missed));
+        assert_eq!(verdict(Target::AtLeast(2.0)), Some(Verdict::Missed));
         assert_eq!(verdict(Target::Multiple(2.0)), None);
     }
 

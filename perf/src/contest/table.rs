@@ -91,6 +91,7 @@ fn target(metric: Metric) -> Option<String> {
         Target::Fraction(1.0) => "lower".to_owned(),
         Target::Fraction(divisor) => format!("1/{divisor}"),
         Target::AtMost(limit) => format!("≤ {}", metric.unit.format(limit)),
+        Target::AtLeast(limit) => format!("≥ {}", metric.unit.format(limit)),
         Target::FasterOnCpuFraction(divisor) => format!("higher, on 1/{divisor} CPU"),
     })
 }

@@ -84,7 +84,11 @@ impl Fleet {
 fn declare_shared(client: &mut Client, topology: &Topology, options: &Options) -> Result<()> {
     let built_in = topology.exchange.is_empty() || topology.exchange.starts_with("amq.");
     if !built_in {
-        client.declare_exchange(&topology.exchange, options.exchange_type.name())?;
+        client.declare_exchange(
+            &topology.exchange,
+            options.exchange_type.name(),
+            Default::default(),
+        )?;
     }
     for (queue, name) in topology.queues.iter().enumerate() {
         if !name.is_empty() {

@@ -1,6 +1,7 @@
 //! The load generator: one thread that drives any number of producers and consumers.
 
 mod audit;
+pub mod circuit;
 mod clock;
 mod confirms;
 mod consumer;
@@ -23,7 +24,7 @@ use anyhow::Result;
 use crate::amqp::Client;
 use engine::Engine;
 use fleet::Fleet;
-pub use options::{Options, expand_perftest_flags};
+pub use options::{Options, expand_perftest_flags, parse_table};
 pub use report::{Report, Second};
 
 /// What an observer hears during a run. It is called on the generator's thread, so it must be quick.

@@ -222,9 +222,9 @@ pub fn expand_perftest_flags(words: impl Iterator<Item = String>) -> Result<Vec<
     words.map(expand).collect()
 }
 
-fn parse_table(text: &str) -> Result<FieldTable> {
+pub fn parse_table(text: &str) -> Result<FieldTable> {
     let mut table = FieldTable::default();
-    for pair in text.split(',') {
+    for pair in text.split_terminator(',') {
         let (key, value) =
             pair.split_once('=').with_context(|| format!("`{pair}` has no value"))?;
         let value = match (value.parse(), value.parse()) {

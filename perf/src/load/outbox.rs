@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::clock::Nanos;
 use super::stamp::{Origin, Stamp};
 use super::topology::Route;
-use crate::amqp::encode::{self, Publish};
+use crate::amqp::encode::{self, Property, Publish};
 use crate::amqp::{HEAD_BYTES, short_string};
 
 const OUTBOX_BYTES_MAX: usize = 1 << 30;
@@ -50,7 +50,8 @@ impl Outbox {
             if last_route.is_some_and(|slot| start - slot.frames.start >= batch_bytes) {
                 break;
             }
-            let body_start = encode::publish(&mut bytes, message, &short_string(&route.key)?);
+            let key = short_string(&route.key)?;
+            let body_start = encode::publish(&mut bytes, message, &key, Property::None);
             slots.push(Slot { frames: start..bytes.len(), body_start, lane: route.lane });
         }
         let lanes = routes.iter().map(|route| route.lane + 1).max().unwrap_or(0);
