@@ -169,13 +169,13 @@ impl Backlog {
 
     /// What `head` gave leaves. It stays in the store until it is settled.
     #[inline]
-    pub fn take_head(&mut self, id: MessageId) {
+    pub fn take_head(&mut self, id: MessageId, store: &Store) {
         let line = &mut self.lines[usize::from(id.lane())];
         if id.seq() < line.cursor {
             line.returned.remove(id.seq());
             line.passed_over.remove(id.seq());
         } else {
-            line.advance_to(id.seq() + 1);
+            line.advance_to(id.seq() + 1, store);
         }
         line.candidates -= 1;
         self.ready -= 1;
@@ -191,7 +191,7 @@ impl Backlog {
             line.returned.remove(seq);
             line.passed_over.remove(seq);
         } else if store.first_unsettled(line.lane, line.cursor) == Some(seq) {
-            line.advance_to(seq + 1);
+            line.advance_to(seq + 1, store);
         } else {
             line.withheld.insert(seq);
         }
@@ -210,11 +210,11 @@ impl Backlog {
     }
 
     /// What `head` gave steps aside.
-    pub fn park(&mut self, id: MessageId) {
+    pub fn park(&mut self, id: MessageId, store: &Store) {
         let (line, seq) = (&mut self.lines[usize::from(id.lane())], id.seq());
         if !line.returned.remove(seq) {
             line.passed_over.insert(seq);
-            line.advance_to(seq + 1);
+            line.advance_to(seq + 1, store);
         }
         line.parked.insert(seq);
         line.candidates -= 1;
@@ -250,6 +250,7 @@ impl Backlog {
                 from = kept.saturating_add(1);
             }
             (line.passed_over, line.candidates) = Default::default();
+            line.advance_to(line.cursor, store);
         }
         (self.ready, self.bytes) = (0, 0);
     }
@@ -267,11 +268,15 @@ impl Line {
         }
     }
 
+    /// Also steps over what is withheld, so that the next ready message is found at once.
     #[inline]
-    fn advance_to(&mut self, cursor: u64) {
-        if !self.withheld.is_empty() {
-            self.withheld.remove_range(self.cursor..cursor);
-        }
+    fn advance_to(&mut self, cursor: u64, store: &Store) {
         self.cursor = cursor;
+        while !self.withheld.is_empty()
+            && let Some(seq) = store.first_unsettled(self.lane, self.cursor)
+            && self.withheld.remove(seq)
+        {
+            self.cursor = seq + 1;
+        }
     }
 }

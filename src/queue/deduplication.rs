@@ -1,8 +1,10 @@
 //! Deduplication. The store keeps the keys in order, and logs each in its message's own batch.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{Queue, Site};
+use crate::base::Time;
 use crate::message::{Message, Value};
 use crate::store::Seen;
 
@@ -10,6 +12,9 @@ use crate::store::Seen;
 pub type Key = [u8; 16];
 
 pub type Keys = HashSet<Key, ahash::RandomState>;
+
+/// How long a quiet queue may keep keys that have run out.
+const FORGET_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Queue {
     #[inline]
@@ -33,6 +38,7 @@ impl Queue {
     pub(super) fn remember(&mut self, key: Key, site: &mut Site) {
         self.keys.get_or_insert_default().insert(key);
         site.store.remember(self.backlog.lane(0), Seen(key, site.now));
+        self.stir(site);
     }
 
     pub(super) fn recall_keys(&mut self, site: &mut Site) {
@@ -43,18 +49,22 @@ impl Queue {
         }
     }
 
-    fn forget_old_keys(&mut self, site: &mut Site) {
+    /// Returns when to look again.
+    pub(super) fn forget_old_keys(&mut self, site: &mut Site) -> Time {
         let (Some(keys), Some(limits)) = (&mut self.keys, self.options.deduplication) else {
-            return;
+            return Time::NEVER;
         };
         let lane = self.backlog.lane(0);
         while let Some(seen) = site.store.notes(lane).map(|notes| notes.seen())
-            && seen.front().is_some_and(|Seen(_, at)| {
-                *at + limits.ttl <= site.now || seen.len() as u64 > limits.size
-            })
-            && let Some(Seen(key, _)) = site.store.forget_oldest(lane)
+            && let Some(&Seen(key, at)) = seen.front()
         {
+            if at + limits.ttl > site.now && seen.len() as u64 <= limits.size {
+                return at + limits.ttl + FORGET_INTERVAL;
+            }
             keys.remove(&key);
+            site.store.forget_oldest(lane);
         }
+        keys.shrink_to_fit();
+        Time::NEVER
     }
 }

@@ -99,7 +99,7 @@ impl Queue {
                 {
                     seat = Some(holder);
                 }
-                _ => return self.park(group, item.id),
+                _ => return self.park(group, item.id, site),
             }
         }
         if seat.is_some_and(|seat| !self.consumers[seat].claim_credit()) {
@@ -139,7 +139,7 @@ impl Queue {
         if delivery.redelivered {
             self.show_failures(&mut delivery, site);
         }
-        self.backlog.take_head(id);
+        self.backlog.take_head(id, &site.store);
         self.backlog.bytes = self.backlog.bytes.saturating_sub(delivery.body_bytes.into());
         if no_ack {
             self.backlog.settle(id.lane(), id.seq()..id.seq() + 1, &mut site.store);

@@ -5,7 +5,7 @@
 
 use roaring::RoaringTreemap;
 
-use super::Queue;
+use super::{Queue, Site};
 use crate::base::{HashMap, IndexMap};
 use crate::mail::{ConsumerId, Delivery, MessageId};
 use crate::message::Message;
@@ -68,8 +68,8 @@ impl Queue {
         }
     }
 
-    pub(super) fn park(&mut self, group: u64, id: MessageId) {
-        self.backlog.park(id);
+    pub(super) fn park(&mut self, group: u64, id: MessageId, site: &Site) {
+        self.backlog.park(id, &site.store);
         self.groups.get_or_insert_default().busy.entry(group).or_default().parked.insert(id.0);
     }
 

@@ -153,7 +153,7 @@ impl Queue {
     }
 
     fn tend(&mut self, topology: &Topology, site: &mut Site, post: &mut Post) {
-        let mut due = self.catch_up(site, post);
+        let mut due = self.catch_up(site, post).min(self.forget_old_keys(site));
         if !self.retired {
             due = due.min(self.send_dead_letters(topology, site, post));
             due = due.min(self.expire_if_unused(site, post));

@@ -14,6 +14,7 @@ use super::Shared;
 use super::files::Files;
 use super::mailbox::{Envelope, Mailbox};
 use super::sockets::Sockets;
+use crate::amqp091::Shortage;
 use crate::base::{ShardId, Time};
 use crate::shard::{Effects, Setup, Shard};
 
@@ -37,6 +38,8 @@ struct Rest {
     due: Time,
     work_at_last_check: usize,
     work_at_last_rest: usize,
+    /// Memory is short, so whatever has been freed goes back every time.
+    is_forced: bool,
 }
 
 const BLOCKING_THREADS: usize = 3;
@@ -72,7 +75,12 @@ pub fn run(
             effects: Effects::default(),
             timer: Timer::new(Duration::ZERO),
             armed: Time(0),
-            rest: Rest { due: now + REST_INTERVAL, work_at_last_check: 0, work_at_last_rest: 0 },
+            rest: Rest {
+                due: now + REST_INTERVAL,
+                work_at_last_check: 0,
+                work_at_last_rest: 0,
+                is_forced: false,
+            },
             closing: None,
             sealing: None,
             shared,
@@ -119,7 +127,10 @@ impl Driver {
             Envelope::Accepted(socket, peer) => {
                 self.sockets.add(self.shard.accept(peer, now), socket, self.mailbox.clone());
             }
-            Envelope::Shortage(shortage) => self.shard.set_shortage(shortage),
+            Envelope::Shortage(shortage) => {
+                self.rest.is_forced = shortage == Some(Shortage::Memory);
+                self.shard.set_shortage(shortage);
+            }
             Envelope::Count(reply) => _ = reply.send(self.shard.counts()),
             Envelope::CloseConnections(done) => {
                 self.shard.close_connections();
@@ -156,19 +167,17 @@ impl Driver {
 
 impl Rest {
     fn is_due(&mut self, work: usize, now: Time) -> bool {
-        if self.due == Time::NEVER && work - self.work_at_last_rest >= BUSY_WORK {
-            self.due = now + REST_INTERVAL;
+        let mut is_due = false;
+        if self.due <= now {
+            let lately = work - std::mem::replace(&mut self.work_at_last_check, work);
+            (is_due, self.due) = (self.is_forced || lately < BUSY_WORK, Time::NEVER);
+            if is_due {
+                self.work_at_last_rest = work;
+            }
         }
-        if now < self.due {
-            return false;
+        if self.is_forced || work - self.work_at_last_rest >= BUSY_WORK {
+            self.due = self.due.min(now + REST_INTERVAL);
         }
-        let is_quiet = work - std::mem::replace(&mut self.work_at_last_check, work) < BUSY_WORK;
-        self.due = Time::NEVER;
-        if is_quiet {
-            self.work_at_last_rest = work;
-        } else {
-            self.due = now + REST_INTERVAL;
-        }
-        is_quiet
+        is_due
     }
 }

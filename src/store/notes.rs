@@ -139,8 +139,11 @@ impl Store {
     }
 
     /// This needs no record: after a restart, the queue finds the same keys too old or too many.
-    pub fn forget_oldest(&mut self, key: LaneKey) -> Option<Seen> {
-        let notes = self.lanes[key.0].notes.as_mut()?;
-        notes.seen.pop_front().inspect(|_| notes.first_seen += 1)
+    pub fn forget_oldest(&mut self, key: LaneKey) {
+        let Some(notes) = &mut self.lanes[key.0].notes else { return };
+        notes.first_seen += u64::from(notes.seen.pop_front().is_some());
+        if notes.seen.is_empty() {
+            notes.seen.shrink_to_fit();
+        }
     }
 }

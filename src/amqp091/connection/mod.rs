@@ -236,13 +236,7 @@ impl Connection {
             }
         };
         let method = frame.method();
-        let is_open = self.state == State::Open;
-        if is_open && (self.link.is_choked() || (method == BASIC_PUBLISH && !self.may_publish(cx)))
-        {
-            return false;
-        }
-        if method == CONNECTION_CLOSE && self.channels.values().any(|channel| channel.is_waiting())
-        {
+        if self.state == State::Open && self.must_wait(frame, cx) {
             return false;
         }
         let outcome = match self.channels.get_mut(&frame.channel) {
@@ -271,13 +265,24 @@ impl Connection {
     }
 
     #[inline]
-    fn may_publish(&mut self, cx: &Context) -> bool {
-        let Some(shortage) = cx.shortage else { return self.link.may_publish(cx) };
+    fn must_wait(&mut self, frame: Frame<'_>, cx: &Context) -> bool {
+        self.link.is_choked()
+            || match frame.method() {
+                BASIC_PUBLISH => self.is_blocked(cx) || !self.link.may_publish(cx),
+                CONNECTION_CLOSE => self.channels.values().any(|channel| channel.is_waiting()),
+                // Every channel may be in the middle of a large message.
+                _ => frame.kind == FrameType::Body && self.is_blocked(cx),
+            }
+    }
+
+    #[inline]
+    fn is_blocked(&mut self, cx: &Context) -> bool {
+        let Some(shortage) = cx.shortage else { return false };
         if !self.blocked {
             let reason = shortage.reason().into();
             self.set_blocked(connection::AMQPMethod::Blocked(connection::Blocked { reason }));
         }
-        false
+        true
     }
 
     fn set_blocked(&mut self, method: connection::AMQPMethod) {
