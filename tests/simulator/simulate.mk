@@ -1,0 +1,12 @@
+# The simulator, optimised, for as long as asked. Include from the repository root.
+#
+#   make simulate SEEDS=10000
+#   make simulate SCENARIO=damage
+#   make simulate FIRST_SEED=17 SEEDS=1 TRACE=1    replays one seed, and prints its events
+
+SEEDS ?= 1000
+
+.PHONY: simulate
+simulate:
+	SIMULATOR_SEEDS=$(SEEDS) SIMULATOR_FIRST_SEED=$(FIRST_SEED) SIMULATOR_TRACE=$(TRACE) \
+	  cargo test --profile quick --test simulator -- --nocapture $(or $(SCENARIO),crashes damage)
