@@ -112,7 +112,12 @@ impl Replay {
             let continues = |(_, next): &(usize, BatchHeader)| {
                 mapped.batches.last().is_some_and(|(_, last)| last.number + 1 == next.number)
             };
-            if following.is_some_and(|next| !continues(next)) {
+            // Batches are missing. If the next file has a flawed start, they may all lie there.
+            let may_be_here = || {
+                self.files[index + 1].batches.first().is_some_and(|(offset, _)| *offset == 0)
+                    || Place::start_of(mapped.file.salt).frames(&mapped.bytes, end).next().is_some()
+            };
+            if following.is_some_and(|next| !continues(next)) && may_be_here() {
                 read(end..mapped.bytes.len().max(end + 1));
             }
         }
