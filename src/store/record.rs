@@ -97,6 +97,15 @@ pub struct LaneState {
     pub moves: Vec<MoveId>,
 }
 
+impl LaneState {
+    /// The segment in which this number is unsettled, if there is one.
+    pub fn holder_of(&mut self, seq: u64) -> Option<&mut SegmentState> {
+        let after = self.segments.partition_point(|segment| segment.first_seq <= seq);
+        let segment = self.segments[..after].last_mut()?;
+        segment.live.contains(u32::try_from(seq - segment.first_seq).ok()?).then_some(segment)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SegmentState {
     pub salt: u64,

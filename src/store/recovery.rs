@@ -96,7 +96,7 @@ pub(super) fn read(
 
     let segments = list(disk, SEGMENT_DIR, SegmentFile::parse)?;
     if !gathered.damage.is_empty() {
-        segments.iter().try_for_each(|file| gathered.salvage(disk, *file))?;
+        segments.iter().try_for_each(|file| gathered.salvage(disk, *file, &segments))?;
     }
     let epoch = logs.last().map_or(1, |file| file.log.epoch.saturating_add(1));
     let mut recovered = gathered.finish(epoch, definitions);
@@ -223,7 +223,12 @@ impl Gathered {
     }
 
     /// Takes in whatever a segment holds beyond its lane's known state, which may have been lost.
-    fn salvage(&mut self, disk: &impl Disk, file: SegmentFile) -> Result<(), RecoveryError> {
+    fn salvage(
+        &mut self,
+        disk: &impl Disk,
+        file: SegmentFile,
+        all: &[SegmentFile],
+    ) -> Result<(), RecoveryError> {
         let lane = self.lane(file.lane);
         let mut known = lane.state.iter().flat_map(|state| &state.segments);
         let newest = known.clone().next_back().map(|segment| segment.salt);
@@ -239,6 +244,12 @@ impl Gathered {
             if let Ok(SegmentRecord { seq, at, message }) = postcard::from_bytes(frame.payload)
                 && message.traits.persistent
             {
+                // A lost state may have named this file in place of one that it is a rewrite of.
+                if let Some(old) = lane.state.as_mut().and_then(|state| state.holder_of(seq))
+                    && all.binary_search(&SegmentFile { salt: old.salt, ..file }).is_err()
+                {
+                    (old.salt, old.len) = (file.salt, bytes.len());
+                }
                 let message = Message::within(&bytes, message);
                 lane.logged.push((seq, Entry { message, at, log_file: 0 }));
             }
