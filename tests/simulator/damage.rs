@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use leveret::store::{self, Disk, LOG_DIR, LogFile, SEGMENT_DIR, SegmentFile};
+use leveret::store::{self, Damage, Disk, LOG_DIR, LogFile, SEGMENT_DIR, SegmentFile};
 use tracing::debug;
 
 use crate::campaign::Tally;
@@ -19,11 +19,14 @@ struct Wound {
     frame: Range<usize>,
     /// The messages whose bodies the frame holds.
     messages: BTreeSet<MessageId>,
+    /// It holds one message, and nothing about any other.
+    is_plain: bool,
 }
 
 const FLIPS: usize = 4;
 const FRAME_HEADER_LEN: usize = 12;
 const BLOCK: usize = 4096;
+const ENQUEUE: u8 = 0;
 
 pub fn flipped_bytes(seed: u64) -> Tally {
     let (mut story, mut remains) = Story::begin(seed);
@@ -34,7 +37,9 @@ pub fn flipped_bytes(seed: u64) -> Tally {
     }
     let mut world = story.restart(remains);
     story.work(&mut world);
-    // Damage to the last batch of a log looks like a torn write. An idle or stopped log is sealed.
+    // Damage to the last batch of a log looks like a torn write. An idle or stopped log is sealed,
+    // but not one that an earlier crash has left.
+    while world.has_old_logs() && world.step() {}
     if story.dice.one_in(2) {
         world.come_to_rest();
     } else {
@@ -61,20 +66,19 @@ impl Wound {
         }
         let (mut frames, path) = files.swap_remove(dice.within(..files.len()));
         let frame = frames.swap_remove(dice.within(..frames.len()));
-        let messages = bodies_in(&disk.map(&path).unwrap()[frame.clone()]);
+        let payload = disk.map(&path).unwrap().slice(frame.start + FRAME_HEADER_LEN..frame.end);
+        let messages = bodies_in(&payload);
+        let is_plain =
+            path.starts_with(SEGMENT_DIR) || (payload[0] == ENQUEUE && !messages.is_empty());
         disk.flip(&path, frame.start + dice.scale(frame.len()) - 1, dice.within(1..256) as u8);
-        Some(Self { path, frame, messages })
+        Some(Self { path, frame, messages, is_plain })
     }
 
     fn examine(&self, disk: SimDisk, before: &Stock, story: &mut Story) {
         debug!(wound = ?self);
         let (damage, damaged) =
             (store::check(&disk).unwrap().damage, disk.map(&self.path).unwrap());
-        for found in &damage {
-            assert_eq!(found.file.to_string(), self.path, "a sound file is blamed for {self:?}");
-        }
-        let is_misplaced = damage.first().is_some_and(|first| first.offset > self.frame.start);
-        assert!(!is_misplaced, "{self:?} is reported as {damage:?}");
+        self.assert_blamed(&damage, &disk);
 
         let mut world = story.start_aside(disk);
         let after = story.take_stock(&mut world);
@@ -101,11 +105,22 @@ impl Wound {
         }
     }
 
+    fn assert_blamed(&self, damage: &[Damage], disk: &SimDisk) {
+        let (here, elsewhere): (Vec<&Damage>, _) =
+            damage.iter().partition(|found| found.file.to_string() == self.path);
+        let is_placed = here.first().is_some_and(|first| first.offset <= self.frame.start);
+        assert!(damage.is_empty() || is_placed, "{self:?} is reported as {damage:?}");
+        // With the record of an ack or of an epoch's end lost, files rightly removed are missed.
+        let is_sound = |found: &&Damage| disk.map(&found.file.to_string()).is_ok();
+        let is_fair = self.is_in_definitions() || !elsewhere.iter().any(is_sound);
+        assert!(is_fair, "sound files are blamed for {self:?}: {elsewhere:?}");
+    }
+
     /// Returns how many messages were lost.
     fn compare(&self, mut before: Vec<MessageId>, mut after: Vec<MessageId>) -> usize {
         let lost: Vec<_> = before.extract_if(.., |id| !after.contains(id)).collect();
         assert!(lost.iter().all(|id| self.messages.contains(id)), "{self:?} has cost {lost:?}");
-        if self.messages.is_empty() {
+        if !self.is_plain {
             // The record may have been of an ack, or of a move that is now made again.
             let mut expected: BTreeSet<_> = before.iter().copied().collect();
             after.retain(|id| expected.remove(id));

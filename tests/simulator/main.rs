@@ -14,12 +14,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[test]
 fn crashes_break_no_promise() {
-    campaign::run("crashes", 60, story::crashes);
+    campaign::run("crashes", 120, story::crashes);
 }
 
 #[test]
 fn damage_costs_only_the_record_that_it_touches() {
-    campaign::run("damage", 30, damage::flipped_bytes);
+    campaign::run("damage", 40, damage::flipped_bytes);
 }
 
 #[test]

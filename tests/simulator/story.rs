@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leveret::amqp091::Shortage;
 use leveret::base::Time;
-use leveret::store::{self, LOG_DIR, LogFile, SEGMENT_DIR};
+use leveret::store::{self, LOG_DIR, SEGMENT_DIR};
 use tracing::debug;
 
 use crate::campaign::Tally;
@@ -47,7 +47,7 @@ pub fn crashes(seed: u64) -> Tally {
     let stock = story.take_stock(&mut world);
     world.come_to_rest();
     world.model.drained(&stock);
-    assert_tidy(&world.disk);
+    assert_tidy(&world);
     story.rehearse_power_cut(&world);
     story.tally.add("messages", world.model.messages().into());
     story.kill(world);
@@ -84,8 +84,9 @@ impl Story {
             if self.dice.one_in(4) { self.dice.scale(200) } else { self.dice.within(..2500) };
         let operator = Operator::new(&mut self.dice);
         self.connect(operator, Duration::ZERO, world);
-        let mut has_cast = false;
-        for _ in 0..steps {
+        // At first the broker still rests on the logs of earlier starts.
+        let (early_step, mut has_cast) = (self.dice.scale(100), false);
+        for step in 1..=steps {
             if !has_cast
                 && self.plan.queue_ids().all(|id| world.model.presence(id) == Presence::Present)
             {
@@ -95,7 +96,9 @@ impl Story {
             }
             if !world.step() {
                 return world.come_to_rest();
-            } else if self.dice.one_in(if world.is_delicate { 100 } else { 2000 }) {
+            }
+            let odds = if world.is_delicate { 50 } else { 2000 };
+            if step == early_step || self.dice.one_in(odds) {
                 self.rehearse_power_cut(world);
             }
         }
@@ -204,9 +207,10 @@ impl Story {
         while self.dice.one_in(2) {
             from += self.dice.pause(SPELL_MAX);
             let span = SPELL_MAX / self.dice.scale(1000) as u32;
-            match self.dice.within(..4) {
+            match self.dice.within(..6) {
                 0 => world.foresee(Trouble::DiskStalls(span), from),
-                1 => world.foresee(Trouble::Shortage(Some(Shortage::Memory)), from),
+                1 | 2 => world.foresee(Trouble::ShardStalls(SPELL_MAX), from),
+                3 => world.foresee(Trouble::Shortage(Some(Shortage::Memory)), from),
                 _ => {
                     world.foresee(Trouble::DiskFull(true), from);
                     world.foresee(Trouble::Shortage(Some(Shortage::Disk)), from + span / 2);
@@ -220,10 +224,9 @@ impl Story {
 }
 
 /// With every message consumed, nothing is left but the present epoch's logs.
-fn assert_tidy(disk: &SimDisk) {
+fn assert_tidy(world: &World) {
+    let disk = &world.disk;
     let litter = [disk.paths(SEGMENT_DIR), disk.paths(DAMAGED_DIR)].concat();
     assert!(litter.is_empty(), "every queue is empty, and these remain: {litter:?}");
-    let logs = store::Disk::list(disk, LOG_DIR).unwrap();
-    let epoch_of = |name: &String| LogFile::parse(name).map(|file| file.log.epoch);
-    assert!(logs.iter().all(|name| epoch_of(name) == epoch_of(&logs[0])), "old logs: {logs:?}");
+    assert!(!world.has_old_logs(), "logs of earlier epochs remain: {:?}", disk.paths(LOG_DIR));
 }

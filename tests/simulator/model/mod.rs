@@ -131,6 +131,15 @@ impl Model {
         self.queues[reading.queue.0].remove_reader(reading.no_ack);
     }
 
+    /// Its channel has closed, and dropped what was on the way. Without acks, that is lost.
+    pub fn cut_off_reading(&mut self, reading: Reading) {
+        if reading.no_ack {
+            let now = self.tick();
+            self.queues[reading.queue.0].excuse(self.is_stopping, now);
+        }
+        self.end_reading(reading);
+    }
+
     /// `order` has seen the channel's earlier deliveries from this queue.
     pub fn delivered(&mut self, to: Reading, found: Found, order: &mut Order) {
         let id = (to.queue, found.id);

@@ -32,6 +32,8 @@ pub struct Worker {
 struct Habits {
     sources: Vec<QueueId>,
     transacts: bool,
+    /// It does nothing but publish, in its transactions.
+    only_commits: bool,
     only_gets: bool,
     no_ack: bool,
     prefetch: basic::Qos,
@@ -69,13 +71,14 @@ impl Worker {
         if sources.iter().any(|queue| model.plan.queue(*queue).is_deleted) {
             sources.truncate(1);
         }
-        let transacts = dice.one_in(3);
+        let transacts = dice.one_in(2);
         let prefetch_count = dice.pick(&[0, 0, 1, 10, 100]);
         let habits = Habits {
             sources,
             transacts,
+            only_commits: dice.one_in(4),
             only_gets: dice.one_in(5),
-            no_ack: !transacts && dice.one_in(10),
+            no_ack: !transacts && dice.one_in(8),
             prefetch: basic::Qos { prefetch_count, global: dice.one_in(5) },
             hoarding_odds: dice.pick(&[4, 15, 10_000]),
         };
@@ -230,7 +233,8 @@ impl Role for Worker {
         if !self.habits.transacts {
             self.settle(cx);
         }
-        self.awaited = match self.habits.transacts && cx.dice.one_in(2) {
+        let commits = self.habits.transacts && (self.habits.only_commits || cx.dice.one_in(2));
+        self.awaited = match commits {
             true => Some(self.transact(cx)),
             false => self.ask_for_more(cx),
         };
@@ -277,7 +281,7 @@ impl Role for Worker {
         self.let_go(model);
         if is_clean {
             self.settled.iter().for_each(|copy| model.settled_for_good(*copy));
-            self.consumers.values().for_each(|reading| model.end_reading(*reading));
+            self.consumers.values().for_each(|reading| model.cut_off_reading(*reading));
         } else {
             self.settled.iter().for_each(|copy| model.returned(*copy));
         }

@@ -18,7 +18,7 @@ use leveret::amqp091::Shortage;
 use leveret::base::Time;
 use leveret::config::Config;
 use leveret::shard::Setup;
-use leveret::store::{Done, Job, Recovered, StoreCounts};
+use leveret::store::{Disk, Done, Job, LOG_DIR, LogFile, Recovered, StoreCounts};
 use tracing::debug;
 
 use crate::dice::Dice;
@@ -36,21 +36,25 @@ pub struct World {
     pub disk: SimDisk,
     pub model: Model,
     pub steps: u64,
-    /// The last step was disk work other than a write to a log: rare, and a good time to crash.
+    /// The last step saw a client leave, or disk work other than on a log: a good time to crash.
     pub is_delicate: bool,
+    epoch: u32,
     dice: Dice,
     drivers: Vec<Driver>,
     jobs: Vec<Running>,
     clients: Vec<Client>,
     troubles: Vec<(Time, Trouble)>,
     disk_latency_max: Duration,
-    stalled_until: Time,
+    /// For the jobs of each shard.
+    stalled_until: Vec<Time>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trouble {
     DiskFull(bool),
     DiskStalls(Duration),
+    /// Only for one shard, which the others then leave far behind.
+    ShardStalls(Duration),
     /// What the monitor tells the shards.
     Shortage(Option<Shortage>),
 }
@@ -86,6 +90,7 @@ impl World {
         mut dice: Dice,
     ) -> Self {
         let shards = config.shards.expect("a simulation has no CPUs to count");
+        let epoch = recovered.epoch;
         let setups = Setup::for_all(Arc::new(config), shards, recovered, dice.seed());
         let mut lag_max = || Duration::from_micros(dice.pick(&[10, 200, 200, 20_000]));
         let drivers = setups.into_iter().map(|setup| Driver::new(setup.build(now), lag_max()));
@@ -95,12 +100,13 @@ impl World {
             model,
             steps: 0,
             is_delicate: false,
+            epoch,
             drivers: drivers.collect(),
             jobs: Vec::new(),
             clients: Vec::new(),
             troubles: Vec::new(),
             disk_latency_max: Duration::from_micros(dice.pick(&[100, 2000, 50_000])),
-            stalled_until: now,
+            stalled_until: vec![now; shards],
             dice,
         }
     }
@@ -117,6 +123,11 @@ impl World {
 
     pub fn has_clients(&self) -> bool {
         !self.clients.is_empty()
+    }
+
+    pub fn has_old_logs(&self) -> bool {
+        let names = self.disk.list(LOG_DIR).unwrap();
+        names.iter().any(|name| LogFile::parse(name).unwrap().log.epoch < self.epoch)
     }
 
     pub fn counts(&self) -> impl Iterator<Item = StoreCounts> {
@@ -136,7 +147,7 @@ impl World {
             Actor::Client(index) => self.clients[index].run(self.now, &mut self.model),
             Actor::Trouble(index) => self.make_trouble(index),
         }
-        self.clients.retain(|client| !client.is_gone());
+        self.is_delicate |= self.clients.extract_if(.., |client| client.is_gone()).count() > 0;
         true
     }
 
@@ -187,7 +198,7 @@ impl World {
         }
         for job in jobs {
             debug!(now = self.now.0, shard, "begins to {job}");
-            let due = self.disk_delay();
+            let due = self.disk_delay(shard);
             self.jobs.push(Running { shard, job, progress: Progress::default(), due });
         }
         self.clients.iter_mut().for_each(|client| client.listen(self.now, &mut self.model));
@@ -206,7 +217,7 @@ impl World {
                 }
                 return;
             }
-            Err(error) if error.kind() == ErrorKind::Interrupted => self.disk_delay(),
+            Err(error) if error.kind() == ErrorKind::Interrupted => self.disk_delay(shard),
             Err(error) if error.kind() == ErrorKind::StorageFull => {
                 progress = Progress::default();
                 self.now + RETRY_DELAY
@@ -217,9 +228,9 @@ impl World {
     }
 
     /// Now and then one call takes far longer than the others, which overtake it.
-    fn disk_delay(&mut self) -> Time {
+    fn disk_delay(&mut self, shard: usize) -> Time {
         let latency_max = self.disk_latency_max * if self.dice.one_in(30) { 100 } else { 1 };
-        self.now.max(self.stalled_until) + self.dice.pause(latency_max)
+        self.now.max(self.stalled_until[shard]) + self.dice.pause(latency_max)
     }
 
     fn make_trouble(&mut self, index: usize) {
@@ -227,7 +238,10 @@ impl World {
         debug!(now = self.now.0, ?trouble);
         match trouble {
             Trouble::DiskFull(is_full) => self.disk.set_full(is_full),
-            Trouble::DiskStalls(span) => self.stalled_until = self.now + span,
+            Trouble::DiskStalls(span) => self.stalled_until.fill(self.now + span),
+            Trouble::ShardStalls(span) => {
+                self.stalled_until[self.dice.within(..self.drivers.len())] = self.now + span;
+            }
             Trouble::Shortage(shortage) => self.send_to_all(|| Envelope::Shortage(shortage)),
         }
     }
