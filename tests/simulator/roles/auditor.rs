@@ -24,6 +24,10 @@ impl Auditor {
     pub fn new(queue: QueueId, stock: Rc<RefCell<Stock>>) -> Self {
         Self { queue, stock, has_asked: false, expected: None, owes_ack: false }
     }
+
+    fn count(&self) -> u64 {
+        self.stock.borrow()[self.queue.0].as_ref().map_or(0, Vec::len) as u64
+    }
 }
 
 impl Role for Auditor {
@@ -60,11 +64,5 @@ impl Role for Auditor {
             }
             (heard, _) => panic!("the auditor of {:?} has heard {heard:?}", self.queue),
         }
-    }
-}
-
-impl Auditor {
-    fn count(&self) -> u64 {
-        self.stock.borrow()[self.queue.0].as_ref().map_or(0, Vec::len) as u64
     }
 }

@@ -2,6 +2,7 @@
 //! transactions publishes in them too.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use amq_protocol::protocol::basic::{self, AMQPMethod};
 use amq_protocol::protocol::{AMQPClass, channel, tx};
@@ -112,10 +113,10 @@ impl Worker {
         } else if self.habits.only_gets || dice.one_in(8) {
             wire.basic(AMQPMethod::Get(basic::Get { queue, no_ack }));
             Some(Request::Get(model.begin_reading(source, no_ack)))
-        } else if !self.consumers.contains_key(&source) {
+        } else if let Entry::Vacant(vacant) = self.consumers.entry(source) {
             let consume = basic::Consume { queue, consumer_tag, no_ack, ..Default::default() };
             wire.basic(AMQPMethod::Consume(consume));
-            self.consumers.insert(source, model.begin_reading(source, no_ack));
+            vacant.insert(model.begin_reading(source, no_ack));
             Some(Request::Consume)
         } else if dice.one_in(8) {
             wire.basic(AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait: false }));
