@@ -39,7 +39,18 @@ pub enum Scope {
 
 pub fn decode(frame: Frame<'_>) -> Result<AMQPClass, Refusal> {
     let malformed = |_| Refusal::MalformedFrame("unknown method or malformed arguments");
-    parse_class(frame.payload).map(|(_, method)| method).map_err(malformed)
+    let (_, method) = parse_class(frame.payload).map_err(malformed)?;
+    // These come back in replies, and a short string with a zero byte cannot be encoded.
+    let echoed = match &method {
+        AMQPClass::Queue(queue::AMQPMethod::Declare(declare)) => &declare.queue,
+        AMQPClass::Basic(basic::AMQPMethod::Consume(consume)) => &consume.consumer_tag,
+        AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)) => &cancel.consumer_tag,
+        _ => return Ok(method),
+    };
+    match echoed.as_str().contains('\0') {
+        true => Err(Refusal::MalformedFrame("zero byte in a queue name or a consumer tag")),
+        false => Ok(method),
+    }
 }
 
 pub fn encode(channel: u16, method: impl Into<Method>) -> Vec<u8> {
@@ -57,7 +68,7 @@ pub fn table(fields: &FieldTable, depth_max: usize) -> Result<TableBuf, Refusal>
 }
 
 pub fn short(text: &str) -> ShortString {
-    ShortString::truncated(text)
+    ShortString::truncated(text.replace('\0', "\\0"))
 }
 
 /// What the refusal closes, with its reply code and text.

@@ -213,3 +213,21 @@ fn randomly_damaged_conversations_disturb_nobody_else() {
         assert_eq!(broker.connect().drain("safe"), ["untouched"]);
     });
 }
+
+#[test]
+fn zero_byte_in_a_name_that_would_be_echoed_is_refused() {
+    on_leveret(|broker| {
+        broker.fill("jobs", NOTHING);
+        for (frame, closed) in [
+            (wire::method(1, purge("a~b")), Closed::Channel(404)),
+            (wire::method(1, durable_queue("a~b")), Closed::Connection(501)),
+            (wire::method(1, consume_as("a~b", "jobs")), Closed::Connection(501)),
+            (wire::method(1, cancel("a~b")), Closed::Connection(501)),
+        ] {
+            let frame = frame.into_iter().map(|byte| if byte == b'~' { 0 } else { byte });
+            let mut client = broker.connect();
+            client.send_bytes(&frame.collect::<Vec<_>>());
+            assert_eq!(client.closed(), closed);
+        }
+    });
+}
