@@ -150,6 +150,9 @@ struct Gathered {
 struct GatheredLane {
     state: Option<LaneState>,
     logged: Vec<(u64, Entry)>,
+    /// The epoch being read, and how many of `logged` come from earlier ones.
+    epoch: u32,
+    inherited: usize,
     settled: Vec<Range<u64>>,
     delivered: u64,
     moves: Vec<MoveId>,
@@ -196,7 +199,7 @@ impl Gathered {
             Record::Enqueue { at, copies, message } => {
                 for (lane, seq) in copies {
                     let entry = Entry { message: Message::within(bytes, message), at, log_file: 0 };
-                    self.lane(lane).logged.push((seq, entry));
+                    self.lane(lane).in_epoch(source.epoch).logged.push((seq, entry));
                 }
             }
             Record::Settle(lane, range) => self.lane(lane).settled.push(range),
@@ -211,7 +214,10 @@ impl Gathered {
             }
             Record::Moved(queue, id) => self.lane(LaneId { queue, index: 0 }).moves.push(id),
             Record::Lane(mut state) if state.checkpoint <= checkpoint => {
-                let lane = self.lane(state.lane);
+                let lane = self.lane(state.lane).in_epoch(source.epoch);
+                // A checkpoint carries over all that is live. An earlier epoch's log waits for every
+                // shard, so it can outlast the records that settled the rest.
+                lane.logged.drain(..std::mem::take(&mut lane.inherited));
                 lane.delivered = state.delivered;
                 lane.moves.append(&mut state.moves);
                 lane.state = Some(state);
@@ -287,6 +293,13 @@ impl Gathered {
 }
 
 impl GatheredLane {
+    fn in_epoch(&mut self, epoch: u32) -> &mut Self {
+        if std::mem::replace(&mut self.epoch, epoch) < epoch {
+            self.inherited = self.logged.len();
+        }
+        self
+    }
+
     fn finish(mut self, id: LaneId, first_epoch: u32) -> Lane {
         let mut lane = Lane::new(id, true);
         self.settled.sort_unstable_by_key(|range| range.start);
