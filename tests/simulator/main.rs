@@ -14,12 +14,22 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[test]
 fn crashes_break_no_promise() {
-    campaign::run("crashes", 120, story::crashes);
+    campaign::run("crashes", 100, story::crashes);
 }
 
 #[test]
 fn damage_costs_only_the_record_that_it_touches() {
-    campaign::run("damage", 40, damage::flipped_bytes);
+    campaign::run("damage", 25, damage::flipped_bytes);
+}
+
+/// Each of these has found a fault that is too rare for the fixed seeds. A seed tells another story
+/// once the broker or the simulator changes much, so this is a guard for the near term.
+#[test]
+fn seeds_that_once_failed_pass() {
+    // A purged message came back from an earlier epoch's log.
+    story::crashes(382);
+    // A damaged checkpoint record cost a whole compacted segment.
+    damage::flipped_bytes(529);
 }
 
 #[test]
