@@ -78,8 +78,7 @@ impl Notes {
     ) -> Option<Box<Self>> {
         seen.sort_unstable_by_key(|(number, _)| *number);
         seen.dedup_by_key(|(number, _)| *number);
-        let first_seen =
-            seen.last().map_or(0, |(last, _)| *last.min(&(u64::MAX / 2)) + 1 - seen.len() as u64);
+        let first_seen = seen.last().map_or(0, |(last, _)| last + 1 - seen.len() as u64);
         let seen: VecDeque<_> = seen.into_iter().map(|(_, seen)| seen).collect();
         let is_empty = messages.is_empty() && seen.is_empty();
         (!is_empty).then(|| Box::new(Self { messages, seen, first_seen, ..Self::default() }))

@@ -97,7 +97,38 @@ pub struct LaneState {
     pub moves: Vec<MoveId>,
 }
 
+/// Every message's number is below this.
+pub const SEQ_END: u64 = 1 << 56;
+
+impl Record<'_> {
+    /// A checksum shows that a record is as it was written, but not that a broker wrote it.
+    pub fn is_plausible(&self) -> bool {
+        // Half of the numbers are left for the lane to grow into.
+        let is_seq = |seq: u64| seq < SEQ_END / 2;
+        let is_range = |range: &Range<u64>| range.start <= range.end && is_seq(range.end);
+        match self {
+            Self::Enqueue { copies, .. } => copies.iter().all(|(_, seq)| is_seq(*seq)),
+            Self::Settle(_, range) => is_range(range),
+            Self::Delivered(_, seq) | Self::Note(_, seq, _) | Self::Seen(_, seq, _) => is_seq(*seq),
+            Self::Move { settles, rejects, .. } => {
+                settles.iter().chain(rejects).all(|(_, range)| is_range(range))
+            }
+            Self::Moved(..) => true,
+            Self::Lane(state) => is_seq(state.next_seq) && state.is_in_order(),
+        }
+    }
+}
+
 impl LaneState {
+    fn is_in_order(&self) -> bool {
+        let end = self.segments.iter().try_fold(0, |end, segment| {
+            let last =
+                segment.live.max().filter(|last| *last < u32::MAX && segment.len < 1 << 40)?;
+            segment.first_seq.checked_add(u64::from(last) + 1).filter(|_| end <= segment.first_seq)
+        });
+        end.is_some_and(|end| end <= self.spilled_to && self.spilled_to <= self.next_seq)
+    }
+
     /// The segment in which this number is unsettled, if there is one.
     pub fn holder_of(&mut self, seq: u64) -> Option<&mut SegmentState> {
         let after = self.segments.partition_point(|segment| segment.first_seq <= seq);

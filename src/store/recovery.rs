@@ -17,7 +17,7 @@ use super::frame::Place;
 use super::lane::{Entry, Lane, Segment};
 use super::lease::Lease;
 use super::notes::{Death, Fate, Note, Notes, Seen};
-use super::record::{Definition, LaneState, MoveId, Record, SegmentRecord};
+use super::record::{Definition, LaneState, MoveId, Record, SEQ_END, SegmentRecord};
 use super::replay::{Damage, RecoveryError, Replay, check_version};
 use crate::base::{HashMap, IndexMap, QueueId, ShardId};
 use crate::message::Message;
@@ -188,8 +188,8 @@ impl Gathered {
     fn read_messages(&mut self, log: LogId, replay: &Replay) {
         let mut damage = std::mem::take(&mut self.damage);
         replay.records(&mut damage, |bytes, payload| {
-            let record = postcard::from_bytes(payload);
-            record.map(|record| self.gather(log, replay.checkpoint(), bytes, record)).is_ok()
+            let record = postcard::from_bytes(payload).ok().filter(Record::is_plausible);
+            record.map(|record| self.gather(log, replay.checkpoint(), bytes, record)).is_some()
         });
         self.damage = damage;
     }
@@ -249,6 +249,7 @@ impl Gathered {
         for frame in place.frames(&bytes, from.max(1)) {
             if let Ok(SegmentRecord { seq, at, message }) = postcard::from_bytes(frame.payload)
                 && message.traits.persistent
+                && seq < SEQ_END / 2
             {
                 // A lost state may have named this file in place of one that it is a rewrite of.
                 if let Some(old) = lane.state.as_mut().and_then(|state| state.holder_of(seq))
