@@ -49,7 +49,7 @@ fn shared(scale: Scale) -> Vec<Workload<'static>> {
             queues: &[("a", ""), ("b", ""), ("c", ""), ("d", "")],
             readers: &[("a", Take::Ack), ("b", Take::Ack), ("c", Take::Ack), ("d", Take::Ack)],
             ..PLAIN }),
-        timed("feature-transactions", "Transactions of 100",
+        timed("feature-transactions", "Transactions",
             Feature { readers: &[("a", Take::AckAndCommit)], ..PLAIN }),
         timed("feature-get", "Pipelined basic.get",
             Feature { readers: &[("a", Take::GetAndAck)], ..PLAIN }),

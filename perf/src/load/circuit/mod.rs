@@ -20,9 +20,9 @@ pub use reader::Take;
 use sender::Sender;
 pub use sender::{Label, Sending};
 
-/// Deliveries to an ack, messages to a commit, and `basic.get`s on their way.
+/// Deliveries to an ack, and `basic.get`s on their way.
 const BATCH: u64 = 100;
-/// Unconfirmed publishes, and each reader's prefetch.
+/// Unconfirmed or uncommitted publishes, and each reader's prefetch.
 const WINDOW: u16 = 1000;
 const IN_FLIGHT_MAX: u64 = 20_000;
 /// After this much silence, a reader settles a batch that is not full.

@@ -4,7 +4,7 @@ use amq_protocol::protocol::{AMQPClass, tx};
 use amq_protocol::types::ShortString;
 use anyhow::{Result, bail, ensure};
 
-use super::{BATCH, RUN, WINDOW};
+use super::{RUN, WINDOW};
 use crate::amqp::encode::{self, Property, Publish};
 use crate::amqp::{Client, Event, HEAD_BYTES, short_string};
 use crate::load::clock::Nanos;
@@ -105,7 +105,7 @@ impl Sender {
     pub fn publish(&mut self, limit: u64, now: Nanos) {
         let room = match &self.confirms {
             Some(confirms) => confirms.room(),
-            None if self.confirmed == self.sent => BATCH,
+            None if self.confirmed == self.sent => WINDOW.into(),
             None => 0,
         };
         let numbers = self.sent..limit.clamp(self.sent, self.sent + room);
