@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::{env, fmt, panic};
 
 /// How often each thing of note has happened.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally(BTreeMap<&'static str, u64>);
 
 /// One broken rule tends to fail many seeds, and the first few say it all.
@@ -17,7 +17,7 @@ pub fn run(name: &str, default_count: u64, scenario: fn(u64) -> Tally) {
     let (mut total, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds.clone() {
         match panic::catch_unwind(|| traced(|| scenario(seed))) {
-            Ok(tally) => tally.0.into_iter().for_each(|(what, count)| total.add(what, count)),
+            Ok(tally) => total.absorb(tally),
             Err(_) => {
                 eprintln!(
                     "replay: make simulate SCENARIO={name} FIRST_SEED={seed} SEEDS=1 TRACE=1"
@@ -58,6 +58,10 @@ fn traced(scenario: impl FnOnce() -> Tally) -> Tally {
 impl Tally {
     pub fn add(&mut self, what: &'static str, count: u64) {
         *self.0.entry(what).or_default() += count;
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(what, count)| self.add(what, count));
     }
 }
 

@@ -3,6 +3,7 @@
 mod campaign;
 mod damage;
 mod dice;
+mod features;
 mod model;
 mod plan;
 mod roles;
@@ -22,6 +23,11 @@ fn damage_costs_only_the_record_that_it_touches() {
     campaign::run("damage", 25, damage::flipped_bytes);
 }
 
+#[test]
+fn features_keep_their_promises_together() {
+    campaign::run("features", 60, features::together);
+}
+
 /// Each of these has found a fault that is too rare for the fixed seeds. A seed tells another story
 /// once the broker or the simulator changes much, so this is a guard for the near term.
 #[test]
@@ -36,5 +42,6 @@ fn seeds_that_once_failed_pass() {
 fn a_seed_replays_exactly() {
     for seed in 0..3 {
         assert_eq!(story::crashes(seed), story::crashes(seed));
+        assert_eq!(features::together(seed), features::together(seed));
     }
 }

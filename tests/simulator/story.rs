@@ -14,24 +14,24 @@ use crate::dice::Dice;
 use crate::model::{Model, Presence, Stock};
 use crate::plan::Plan;
 use crate::roles::{Auditor, Operator, Publisher, Worker};
-use crate::world::{Client, Pipe, Progress, Role, SimDisk, Trouble, World};
+use crate::world::{Client, Pipe, Progress, Role, SimDisk, Trouble, Witness, World};
 
 pub struct Story {
     pub dice: Dice,
     pub tally: Tally,
     plan: Rc<Plan>,
-    now: Time,
+    pub now: Time,
 }
 
 /// What is left when the broker's process has ended.
-pub struct Remains {
+pub struct Remains<M = Model> {
     pub disk: SimDisk,
-    model: Model,
+    pub model: M,
 }
 
 /// Where the broker keeps the files that it sets aside.
 pub const DAMAGED_DIR: &str = "damaged";
-const SPELL_MAX: Duration = Duration::from_secs(4);
+pub const SPELL_MAX: Duration = Duration::from_secs(4);
 
 /// Whatever befalls the broker, it keeps its promises, and in the end gives back its space.
 pub fn crashes(seed: u64) -> Tally {
@@ -107,7 +107,7 @@ impl Story {
         }
     }
 
-    pub fn bring_down(&mut self, mut world: World) -> Remains {
+    pub fn bring_down<M: Witness>(&mut self, mut world: World<M>) -> Remains<M> {
         let (is_clean, loses_power) = (self.dice.one_in(5), !self.dice.one_in(3));
         debug!(is_clean, loses_power, "the broker goes down");
         if is_clean {
@@ -124,7 +124,7 @@ impl Story {
     }
 
     /// The process ends, and the page cache stays.
-    pub fn kill(&mut self, world: World) -> Remains {
+    pub fn kill<M: Witness>(&mut self, world: World<M>) -> Remains<M> {
         for counts in world.counts() {
             self.tally.add("checkpoints", counts.checkpoints);
             self.tally.add("compactions", counts.compactions);
@@ -163,7 +163,7 @@ impl Story {
         stock
     }
 
-    fn start(&mut self, disk: SimDisk, model: Model) -> World {
+    pub fn start<M: Witness>(&mut self, disk: SimDisk, model: M) -> World<M> {
         let config = self.plan.config(&mut self.dice);
         let recovered = store::recover(&disk, config.shards.unwrap()).unwrap();
         debug!(recovered.epoch, config.shards, "the broker starts");
@@ -196,13 +196,18 @@ impl Story {
         }
     }
 
-    fn connect(&mut self, role: impl Role + 'static, delay: Duration, world: &mut World) {
+    pub fn connect<M: Witness>(
+        &mut self,
+        role: impl Role<M> + 'static,
+        delay: Duration,
+        world: &mut World<M>,
+    ) {
         let pipe = Pipe::any(&mut self.dice);
         world.connect(Client::new(role, pipe, world.now + delay, self.dice.fork()));
     }
 
     /// Every trouble passes, so that in the end everything can be finished.
-    fn brew_troubles(&mut self, world: &mut World) {
+    pub fn brew_troubles<M: Witness>(&mut self, world: &mut World<M>) {
         let mut from = Duration::ZERO;
         while self.dice.one_in(2) {
             from += self.dice.pause(SPELL_MAX);

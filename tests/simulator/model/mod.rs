@@ -15,6 +15,7 @@ use tracing::debug;
 
 use crate::dice::Dice;
 use crate::plan::{Plan, QueueId};
+use crate::world::Witness;
 use queue::{Copy, Place, Queue};
 use transaction::Transaction;
 
@@ -69,6 +70,16 @@ impl Route {
     pub const FAN_OUT_EXCHANGE: &str = "amq.fanout";
 }
 
+impl Witness for Model {
+    fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+}
+
 impl Model {
     pub fn new(plan: Rc<Plan>) -> Self {
         let queues = vec![Queue::default(); plan.queues.len()];
@@ -83,14 +94,6 @@ impl Model {
 
     pub fn messages(&self) -> u32 {
         self.messages
-    }
-
-    pub fn stop(&mut self) {
-        self.is_stopping = true;
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping
     }
 
     /// Makes up a message that is being sent. `channel` is any tick that names its channel.

@@ -19,7 +19,7 @@ pub use worker::Worker;
 
 /// How fast a client goes, and for how long.
 #[derive(Debug)]
-struct Pace {
+pub struct Pace {
     actions_left: usize,
     pause_max: Duration,
 }
@@ -28,17 +28,17 @@ struct Pace {
 const NAP: Duration = Duration::from_secs(3);
 
 impl Pace {
-    fn new(actions_max: usize, dice: &mut Dice) -> Self {
+    pub fn new(actions_max: usize, dice: &mut Dice) -> Self {
         let pause_max = Duration::from_micros(dice.pick(&[100, 10_000, 500_000]));
         Self { actions_left: dice.within(1..=actions_max), pause_max }
     }
 
-    fn is_over(&self) -> bool {
+    pub fn is_over(&self) -> bool {
         self.actions_left == 0
     }
 
     /// Counts an action.
-    fn pause(&mut self, dice: &mut Dice) -> Next {
+    pub fn pause(&mut self, dice: &mut Dice) -> Next {
         self.actions_left -= 1;
         let naps = dice.one_in(if self.is_over() { 2 } else { 40 });
         Next::Pause(if naps { NAP } else { dice.pause(self.pause_max) })

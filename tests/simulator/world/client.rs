@@ -11,17 +11,25 @@ use super::wire::{Heard, Wire};
 use crate::dice::Dice;
 use crate::model::Model;
 
-/// What a client does on its channel. It tells the model all that it says and hears.
-pub trait Role: fmt::Debug {
-    fn act(&mut self, cx: &mut Cx) -> Next;
-    fn hear(&mut self, heard: Heard, cx: &mut Cx);
-    /// The client has gone, with or without a `close-ok`.
-    fn end(&mut self, _is_clean: bool, _model: &mut Model) {}
+/// What the world itself tells a scenario's model.
+pub trait Witness {
+    /// The broker begins to close channels, and their clients may not hear of it for a while.
+    fn stop(&mut self);
+    fn is_stopping(&self) -> bool;
+    fn set_time(&mut self, _now: Time) {}
 }
 
-pub struct Cx<'a> {
+/// What a client does on its channel. It tells the model all that it says and hears.
+pub trait Role<M = Model>: fmt::Debug {
+    fn act(&mut self, cx: &mut Cx<M>) -> Next;
+    fn hear(&mut self, heard: Heard, cx: &mut Cx<M>);
+    /// The client has gone, with or without a `close-ok`.
+    fn end(&mut self, _is_clean: bool, _model: &mut M) {}
+}
+
+pub struct Cx<'a, M = Model> {
     pub wire: &'a mut Wire,
-    pub model: &'a mut Model,
+    pub model: &'a mut M,
     pub dice: &'a mut Dice,
 }
 
@@ -34,8 +42,8 @@ pub enum Next {
     Vanish,
 }
 
-pub struct Client {
-    role: Box<dyn Role>,
+pub struct Client<M = Model> {
+    role: Box<dyn Role<M>>,
     state: State,
     wire: Wire,
     pipe: SharedPipe,
@@ -50,8 +58,8 @@ enum State {
     Gone,
 }
 
-impl Client {
-    pub fn new(role: impl Role + 'static, pipe: Pipe, starts: Time, mut dice: Dice) -> Self {
+impl<M: Witness> Client<M> {
+    pub fn new(role: impl Role<M> + 'static, pipe: Pipe, starts: Time, mut dice: Dice) -> Self {
         let wire = Wire::open(dice.pick(&[4 << 10, 128 << 10]));
         let pipe = SharedPipe::new(pipe.into());
         Self { role: Box::new(role), state: State::Pausing(starts), wire, pipe, dice }
@@ -71,7 +79,7 @@ impl Client {
         if let State::Pausing(until) = self.state { pipe.due.min(until) } else { pipe.due }
     }
 
-    pub(super) fn run(&mut self, now: Time, model: &mut Model) {
+    pub(super) fn run(&mut self, now: Time, model: &mut M) {
         if self.pipe.borrow().due <= now {
             return self.pipe.borrow_mut().carry(&mut self.dice);
         } else if model.is_stopping() {
@@ -88,7 +96,7 @@ impl Client {
         self.wire.outgoing.clear();
     }
 
-    pub(super) fn listen(&mut self, now: Time, model: &mut Model) {
+    pub(super) fn listen(&mut self, now: Time, model: &mut M) {
         self.pipe.borrow_mut().receive(&mut self.wire.incoming);
         while !self.is_gone()
             && let Some(heard) = self.wire.hear()
@@ -106,7 +114,7 @@ impl Client {
         }
     }
 
-    fn hear(&mut self, heard: Heard, model: &mut Model) {
+    fn hear(&mut self, heard: Heard, model: &mut M) {
         use {channel::AMQPMethod as Channel, connection::AMQPMethod as Connection};
         match heard {
             Heard::Method(
@@ -139,14 +147,14 @@ impl Client {
         });
     }
 
-    fn leave(&mut self, is_clean: bool, model: &mut Model) {
+    fn leave(&mut self, is_clean: bool, model: &mut M) {
         self.state = State::Gone;
         self.pipe.borrow_mut().hang_up();
         self.role.end(is_clean, model);
     }
 }
 
-impl fmt::Debug for Client {
+impl<M> fmt::Debug for Client<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {:?}", self.state, self.role)
     }

@@ -25,16 +25,16 @@ use crate::dice::Dice;
 use crate::model::Model;
 use driver::{Driver, Envelope, StopStep};
 
-pub use client::{Client, Cx, Next, Role};
+pub use client::{Client, Cx, Next, Role, Witness};
 pub use disk::SimDisk;
 pub use pipe::Pipe;
 pub use stepper::Progress;
-pub use wire::{Heard, id_at};
+pub use wire::{Heard, Wire, id_at};
 
-pub struct World {
+pub struct World<M = Model> {
     pub now: Time,
     pub disk: SimDisk,
-    pub model: Model,
+    pub model: M,
     pub steps: u64,
     /// The last step saw a client leave, or disk work other than on a log: a good time to crash.
     pub is_delicate: bool,
@@ -42,7 +42,7 @@ pub struct World {
     dice: Dice,
     drivers: Vec<Driver>,
     jobs: Vec<Running>,
-    clients: Vec<Client>,
+    clients: Vec<Client<M>>,
     troubles: Vec<(Time, Trouble)>,
     disk_latency_max: Duration,
     /// For the jobs of each shard.
@@ -80,17 +80,18 @@ const HORIZON: Duration = Duration::from_hours(1);
 /// Far more than any story needs. A world that takes as many is going round in circles.
 const STEPS_MAX: u64 = 1_000_000;
 
-impl World {
+impl<M: Witness> World<M> {
     /// `recovered` is what was read from `disk` for `config.shards`.
     pub fn start(
         config: Config,
         (disk, recovered): (SimDisk, Recovered),
-        model: Model,
+        mut model: M,
         now: Time,
         mut dice: Dice,
     ) -> Self {
         let shards = config.shards.expect("a simulation has no CPUs to count");
         let epoch = recovered.epoch;
+        model.set_time(now);
         let setups = Setup::for_all(Arc::new(config), shards, recovered, dice.seed());
         let mut lag_max = || Duration::from_micros(dice.pick(&[10, 200, 200, 20_000]));
         let drivers = setups.into_iter().map(|setup| Driver::new(setup.build(now), lag_max()));
@@ -111,7 +112,7 @@ impl World {
         }
     }
 
-    pub fn connect(&mut self, client: Client) {
+    pub fn connect(&mut self, client: Client<M>) {
         let shard = self.dice.within(..self.drivers.len());
         self.drivers[shard].inbox.push_back(Envelope::Accepted(client.pipe()));
         self.clients.push(client);
@@ -141,6 +142,7 @@ impl World {
         };
         (self.now, self.steps, self.is_delicate) = (self.now.max(due), self.steps + 1, false);
         assert!(self.steps < STEPS_MAX, "the broker never comes to rest");
+        self.model.set_time(self.now);
         match actor {
             Actor::Driver(index) => self.run_driver(index),
             Actor::Job(index) => self.run_job(index),

@@ -4,6 +4,7 @@ use amq_protocol::frame::WriteContext;
 use amq_protocol::protocol::{
     AMQPClass, BasicProperties, basic, channel, connection, gen_class, parse_class,
 };
+use amq_protocol::types::FieldTable;
 
 use crate::model::{MessageId, Publication, Route};
 
@@ -16,6 +17,8 @@ pub struct Wire {
     frame_max: usize,
     /// The method whose content is arriving, the size of its body, and the body so far.
     content: Option<(basic::AMQPMethod, usize, Vec<u8>)>,
+    /// Those of the message that was heard last.
+    pub headers: FieldTable,
 }
 
 #[derive(Debug)]
@@ -45,13 +48,14 @@ impl Wire {
     pub fn open(frame_max: usize) -> Self {
         use connection::AMQPMethod::{Open, StartOk, TuneOk};
         let outgoing = b"AMQP\x00\x00\x09\x01".to_vec();
-        let mut wire = Self { outgoing, incoming: Vec::new(), parsed: 0, frame_max, content: None };
+        let (incoming, parsed, content, headers) = Default::default();
+        let mut wire = Self { outgoing, incoming, parsed, frame_max, content, headers };
         let mut start = connection::StartOk {
             mechanism: "PLAIN".into(),
             response: "\0guest\0guest".into(),
             ..Default::default()
         };
-        let mut capabilities = amq_protocol::types::FieldTable::default();
+        let mut capabilities = FieldTable::default();
         capabilities.insert("consumer_cancel_notify".into(), true.into());
         start.client_properties.insert("capabilities".into(), capabilities.into());
         let tune = connection::TuneOk { channel_max: 1, frame_max: frame_max as u32, heartbeat: 0 };
@@ -75,17 +79,28 @@ impl Wire {
 
     pub fn publish(&mut self, message: &Publication) {
         let (exchange, routing_key) = match &message.route {
-            Route::Queue(queue) => ("".into(), queue.name().into()),
-            Route::FanOut => (Route::FAN_OUT_EXCHANGE.into(), "".into()),
+            Route::Queue(queue) => ("", queue.name()),
+            Route::FanOut => (Route::FAN_OUT_EXCHANGE, String::new()),
         };
+        let properties =
+            BasicProperties::default().with_delivery_mode(1 + u8::from(message.persistent));
+        self.publish_with((exchange, &routing_key), message.id, message.size, &properties);
+    }
+
+    pub fn publish_with(
+        &mut self,
+        (exchange, routing_key): (&str, &str),
+        id: MessageId,
+        size: usize,
+        properties: &BasicProperties,
+    ) {
+        let (exchange, routing_key) = (exchange.into(), routing_key.into());
         let publish = basic::Publish { exchange, routing_key, mandatory: false, immediate: false };
         self.basic(basic::AMQPMethod::Publish(publish));
 
-        let body = body(message.id, message.size.max(UNIT_LEN));
-        let properties =
-            BasicProperties::default().with_delivery_mode(1 + u8::from(message.persistent));
+        let body = body(id, size.max(UNIT_LEN));
         let header = [&[0, 60, 0, 0][..], &(body.len() as u64).to_be_bytes()].concat();
-        let header = basic::gen_properties(&properties)(WriteContext::from(header)).unwrap().write;
+        let header = basic::gen_properties(properties)(WriteContext::from(header)).unwrap().write;
         self.frame(HEADER, 1, &header);
         body.chunks(self.frame_max - OVERHEAD).for_each(|piece| self.frame(BODY, 1, piece));
     }
@@ -103,6 +118,8 @@ impl Wire {
                 },
                 (HEADER, Some((_, size @ 0, _))) => {
                     *size = u64::from_be_bytes(payload[4..12].try_into().unwrap()) as usize;
+                    let properties = basic::parse_properties(&payload[12..]).expect("properties").1;
+                    self.headers = properties.headers().clone().unwrap_or_default();
                 }
                 (BODY, Some((_, 1.., body))) => body.extend_from_slice(payload),
                 _ => panic!("a frame of type {kind} is out of place"),

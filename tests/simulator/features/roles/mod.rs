@@ -1,0 +1,11 @@
+//! The clients of the queue features.
+
+mod operator;
+mod publisher;
+mod reader;
+mod worker;
+
+pub use operator::Operator;
+pub use publisher::Publisher;
+pub use reader::Reader;
+pub use worker::Worker;
