@@ -21,6 +21,8 @@ use crate::shard::Shard;
 pub struct Sockets {
     peers: Vec<Option<Peer>>,
     readable: VecDeque<usize>,
+    /// The last turn left the bulk senders out, so this one must not.
+    owes_bulk: bool,
     /// Bytes read and written.
     pub traffic: usize,
 }
@@ -31,6 +33,8 @@ struct Peer {
     reading: Reading,
     /// The kernel's buffer is full, and the waker will say when it is not.
     is_full: bool,
+    /// Its last read was a large one.
+    is_bulk: bool,
     has_hung_up: bool,
 }
 
@@ -50,6 +54,7 @@ struct Readiness {
 
 /// A turn's share of input.
 const READ_BYTES_MAX: usize = 256 << 10;
+const BULK_READ_MIN: usize = 32 << 10;
 const READS_MAX: usize = 256;
 const SLICES_MAX: usize = 128;
 
@@ -62,8 +67,14 @@ impl Sockets {
         #[expect(unsafe_code)]
         let stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
         let (waker, reading) = (Arc::new(Readiness { slot, mailbox }).into(), Reading::Paused);
-        self.peers[slot] =
-            Some(Peer { stream, waker, reading, is_full: false, has_hung_up: false });
+        self.peers[slot] = Some(Peer {
+            stream,
+            waker,
+            reading,
+            is_full: false,
+            is_bulk: false,
+            has_hung_up: false,
+        });
     }
 
     pub fn has_input(&self) -> bool {
@@ -80,12 +91,22 @@ impl Sockets {
         }
     }
 
+    /// Acks and requests get a turn of their own ahead of bulk publishes. Their clients can then
+    /// work on the answers while the shard works on the bulk.
     pub fn read(&mut self, shard: &mut Shard) {
+        let is_bulk = |slot: &usize| self.peers[*slot].as_ref().is_some_and(|peer| peer.is_bulk);
+        let has_light = !self.readable.iter().take(READS_MAX).all(is_bulk);
+        let skips_bulk = !std::mem::take(&mut self.owes_bulk) && has_light;
         let enough = self.traffic + READ_BYTES_MAX;
         for _ in 0..self.readable.len().min(READS_MAX) {
             let Some(slot) = self.readable.pop_front() else { break };
             let peer = self.peers[slot].as_mut();
             let Some(peer) = peer.filter(|peer| peer.reading == Reading::Queued) else { continue };
+            if peer.is_bulk && skips_bulk {
+                self.readable.push_back(slot);
+                self.owes_bulk = true;
+                continue;
+            }
             peer.reading = Reading::Paused;
             if matches!(shard.connection(slot).socket(), Socket::Wait | Socket::Close) {
                 continue;
@@ -93,6 +114,7 @@ impl Sockets {
             let mut len = None;
             shard.read(slot, |buffer| {
                 len = peer.read(buffer);
+                peer.is_bulk = len.is_some_and(|len| len >= BULK_READ_MIN);
                 len.unwrap_or(0)
             });
             match len {

@@ -93,7 +93,7 @@ impl Store {
         // Behind a backlog a message is sure to linger, so it spills while it is still in cache.
         let (lane, chunk) = (&self.lanes[key.0], self.chunk_size());
         let has_a_chunk = lane.is_backlogged() && (chunk..2 * chunk).contains(&lane.tail_bytes);
-        if has_a_chunk || lane.tail_bytes > self.log_file_size {
+        if has_a_chunk || lane.tail_bytes > 3 * self.log_file_size {
             self.spill(key, u64::MAX);
         }
     }
@@ -149,7 +149,7 @@ impl Store {
 
     fn sweep(&mut self, now: Time, mut allowance: usize) {
         let upkeep = &mut self.upkeep;
-        let due = upkeep.sweep_due <= now || upkeep.bytes_since_sweep >= 2 * self.log_file_size;
+        let due = upkeep.sweep_due <= now || upkeep.bytes_since_sweep >= 4 * self.log_file_size;
         if due && upkeep.sweeping.is_empty() {
             std::mem::swap(&mut upkeep.fresh, &mut upkeep.sweeping);
             (upkeep.sweep_due, upkeep.bytes_since_sweep) = (Time::NEVER, 0);
