@@ -15,6 +15,8 @@ pub struct Link {
     pub client: Client,
     /// The weight of the publishes that queues have yet to accept.
     pub in_flight: usize,
+    /// The size of the messages that its channels have begun and not finished.
+    pub assembling: usize,
     /// For each shard that it has consumed from, the delivery credit to give back.
     owed: SmallVec<[(ShardId, usize); 1]>,
     /// The weight of the deliveries since the output was last empty.
@@ -57,6 +59,7 @@ impl Link {
             user: "".into(),
             client: Client::default(),
             in_flight: 0,
+            assembling: 0,
             owed: SmallVec::new(),
             delivering: 0,
             ack_clock: 0,

@@ -167,6 +167,7 @@ pub enum Origin {
 pub struct MoveKey {
     pub shard: ShardId,
     pub slot: usize,
+    pub is_dead_letters: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

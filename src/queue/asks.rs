@@ -1,11 +1,11 @@
-//! What channels ask of a queue, and its end.
+//! What channels ask of a queue.
 
 use super::schedule::Schedule;
 use super::{Queue, Site};
-use crate::base::{ChannelId, Kind, Refusal, Time};
+use crate::base::{ChannelId, Kind, Refusal};
 use crate::mail::{Answer, Ask, ConsumerId, Notice, Post, Subscription};
 use crate::store::Store;
-use crate::topology::{Arguments, Command, QueueType};
+use crate::topology::{Arguments, QueueType};
 
 const PRIORITY: &str = "x-priority";
 
@@ -28,7 +28,7 @@ impl Queue {
         let name = || self.spec.name.clone();
         let has_one_reader = self.options.kind == QueueType::Quorum && self.options.single_active;
         let answer = match ask {
-            _ if self.retired => Ok(Answer::Gone),
+            _ if !self.is_live() => Ok(Answer::Gone),
             Ask::Inspect => {
                 let consumers =
                     self.consumers.len().min(if has_one_reader { 1 } else { usize::MAX });
@@ -46,7 +46,7 @@ impl Queue {
             Ask::Delete { if_unused: true, .. } if !self.consumers.is_empty() => {
                 Err(Refusal::InUse(Kind::Queue, name()))
             }
-            Ask::Delete { if_empty: true, .. } if self.count() > 0 => {
+            Ask::Delete { if_empty: true, .. } if self.count() > 0 || !self.retries.is_empty() => {
                 Err(Refusal::NotEmpty(name()))
             }
             Ask::Delete { .. } => return self.delete(from, site, post),
@@ -78,36 +78,6 @@ impl Queue {
         self.backlog.lanes().for_each(|(_, lane)| store.end_lease(lane));
     }
 
-    /// Acts on `x-expires`, and returns when to look again.
-    pub(super) fn expire_if_unused(&mut self, site: &mut Site, post: &mut Post) -> Time {
-        let expires = self.options.expires.filter(|_| self.consumers.is_empty());
-        let due = expires.map_or(Time::NEVER, |expires| self.last_used + expires);
-        if due > site.now {
-            return due;
-        }
-        self.delete(None, site, post);
-        Time::NEVER
-    }
-
-    pub(super) fn retire(&mut self, site: &mut Site, post: &mut Post) {
-        self.retired = true;
-        for consumer in self.consumers.drain() {
-            self.send(Notice::Cancelled(consumer.channel, consumer.id), site, post);
-        }
-        for (getter, _) in self.getters.drain(..) {
-            post.answer(Some(getter), Ok(Answer::Gone));
-        }
-    }
-
-    /// The writer answers, once the deletion is durable and every shard knows of it.
-    fn delete(&mut self, from: Option<ChannelId>, site: &mut Site, post: &mut Post) {
-        self.retire(site, post);
-        post.command(
-            from,
-            Command::DeleteQueue { queue: self.spec.clone(), messages: self.count() },
-        );
-    }
-
     fn subscribe(&mut self, subscription: Subscription, site: &mut Site) -> Result<(), Refusal> {
         let name = &self.spec.name;
         let arguments =
@@ -123,22 +93,27 @@ impl Queue {
         }
     }
 
-    /// Says whether this was the last consumer.
+    /// Says whether the last consumer has left.
     fn cancel(&mut self, consumer: ConsumerId, site: &mut Site) -> bool {
         self.stream.iter_mut().for_each(|stream| stream.forget(consumer));
-        let was_last = self.consumers.remove(consumer) && self.consumers.is_empty();
+        self.consumers.remove(consumer);
+        let was_last = self.consumers.are_all_gone();
         if was_last {
             self.end_leases(&mut site.store);
         }
         was_last
     }
 
-    fn purge(&mut self, from: Option<ChannelId>, site: &mut Site) {
-        let answer = Box::new(Ok(Answer::Removed(self.count())));
+    pub(super) fn clear(&mut self, site: &mut Site) {
         self.end_all_retries(site);
         self.backlog.purge(&mut site.store);
         self.schedule.iter_mut().for_each(|schedule| **schedule = Schedule::default());
         self.groups.iter_mut().for_each(|groups| groups.purge());
+    }
+
+    fn purge(&mut self, from: Option<ChannelId>, site: &mut Site) {
+        let answer = Box::new(Ok(Answer::Removed(self.count())));
+        self.clear(site);
         if let Some(from) = from {
             let mark = self.reference.durable.then(|| site.store.hurry());
             site.receipts.add(Notice::Answer(from, answer), mark, false);

@@ -107,17 +107,29 @@ impl Consumers {
             },
         );
         self.refresh(id, |_| {});
-        self.elect();
+        let active = self.single.as_ref().and_then(|single| self.all.get(&single.active?));
+        if active.is_none_or(|active| active.priority < priority) {
+            self.elect();
+        }
         true
     }
 
-    pub fn remove(&mut self, id: ConsumerId) -> bool {
-        let removed = self.all.swap_remove(&id).is_some();
+    pub fn are_all_gone(&self) -> bool {
+        self.joined > 0 && self.is_empty()
+    }
+
+    pub fn remove(&mut self, id: ConsumerId) {
+        self.all.swap_remove(&id);
         if self.rota.len() > 2 * self.all.len() {
             self.rota.retain(|(_, id)| self.all.contains_key(id));
         }
-        self.elect();
-        removed
+        if self
+            .single
+            .as_ref()
+            .is_some_and(|single| single.is_outranked || single.active == Some(id))
+        {
+            self.elect();
+        }
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Consumer> + use<> {

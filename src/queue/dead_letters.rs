@@ -11,7 +11,7 @@ use super::{Queue, SHARE, Site, death};
 use crate::base::{QueueRef, Time};
 use crate::mail::{MessageId, Move, Origin, Post, Request, Settlement, Verdict};
 use crate::message::{Message, Value};
-use crate::store::{Death, Fate, Note};
+use crate::store::Death;
 use crate::topology::{QueueType, Topology};
 
 #[derive(Debug, Default)]
@@ -21,6 +21,7 @@ pub struct DeadLetters {
     moving: u32,
     /// After a full target, moves start again from one letter and double. 0 for no limit.
     batch_max: u32,
+    is_refused: bool,
     not_before: Time,
 }
 
@@ -39,6 +40,15 @@ const RUNS_MAX: usize = 1 << 14;
 impl DeadLetters {
     pub fn is_crowded(&self) -> bool {
         self.runs.len() >= RUNS_MAX
+    }
+
+    pub fn runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// Whether some are left that no full target is holding up.
+    pub fn are_leaving(&self) -> bool {
+        !self.runs.is_empty() && !self.is_refused
     }
 
     fn push(&mut self, id: MessageId, death: Death) {
@@ -100,17 +110,16 @@ impl Queue {
         self.bury(item.id, death, site);
     }
 
-    /// As `bury`, for a death that a restart could not work out again by itself.
-    pub(super) fn condemn(&mut self, id: MessageId, death: Death, site: &mut Site) {
-        if self.dead_letters.is_some() {
-            let note = Note { failures: 0, fate: Fate::Dead(death) };
-            site.store.note(self.backlog.lane(id.lane()), id.seq(), note);
-        }
-        self.bury(id, death, site);
-    }
-
     /// Makes a dead letter of a message that is not ready, or drops it if the queue makes none.
     pub(super) fn bury(&mut self, id: MessageId, death: Death, site: &mut Site) {
+        // After a restart, only what has expired would die again by itself.
+        if self.dead_letters.is_some() && death != Death::Expired {
+            site.store.note_death(self.backlog.lane(id.lane()), id.seq(), death);
+        }
+        self.queue_letter(id, death, site);
+    }
+
+    pub(super) fn queue_letter(&mut self, id: MessageId, death: Death, site: &mut Site) {
         match &mut self.dead_letters {
             Some(letters) => {
                 letters.push(id, death);
@@ -170,6 +179,8 @@ impl Queue {
 
     pub(super) fn dead_letters_moved(&mut self, had_room: bool, site: &mut Site) {
         let letters = self.dead_letters.get_or_insert_default();
+        // A batch may not fit where its first letter would.
+        letters.is_refused = !had_room && letters.moving == 1;
         if had_room {
             letters.drop_moved();
             letters.batch_max = 2 * letters.batch_max % SHARE as u32;

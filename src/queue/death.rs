@@ -68,6 +68,10 @@ pub fn cycle(letter: &Message) -> impl Iterator<Item = &str> {
     unattended.filter_map(|entry| str::from_utf8(entry.get("queue")?.text()?).ok())
 }
 
+pub fn has_died_in(message: &Message, queue: &str) -> bool {
+    history(message).any(|entry| entry.get("queue") == Some(Value::Text(queue.as_bytes())))
+}
+
 /// Latest first. What a client has put in the header does not count.
 fn history(message: &Message) -> impl Iterator<Item = Table<'_>> {
     let header = message.traits().has_died.then(|| message.properties().headers().get(HISTORY));

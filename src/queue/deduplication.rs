@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Queue, Site};
+use super::{Queue, Site, death};
 use crate::base::Time;
 use crate::message::{Message, Value};
 use crate::store::Seen;
@@ -19,7 +19,8 @@ const FORGET_INTERVAL: Duration = Duration::from_secs(1);
 impl Queue {
     #[inline]
     pub(super) fn key_of(&self, message: &Message) -> Option<Key> {
-        self.keys.as_ref()?;
+        // One of the queue's own dead letters that comes back is a retry, and no duplicate.
+        self.keys.as_ref().filter(|_| !death::has_died_in(message, &self.spec.name))?;
         let properties = message.properties();
         let header = properties.headers().get("x-deduplication-header");
         Some(

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use indexmap::map::Entry;
+
 use super::intake::Intake;
 use super::mover::Mover;
-use super::{Queue, Site};
+use super::{Life, Queue, Site};
 use crate::base::{ChannelId, ConnectionId, HashMap, IndexMap, Name, QueueId, ShardId, Time};
 use crate::mail::{
     Accepted, Answer, Ask, Move, MoveKey, Notice, Origin, Post, Publish, Room, Settlement, Share,
@@ -81,10 +83,9 @@ impl Host {
     pub fn remove_queue(&mut self, id: QueueId, post: &mut Post) {
         // Synced mail that is still held must leave before anything new does.
         self.site.receipts.release(&self.site.store, post);
-        let Some(mut queue) = self.queues.swap_remove(&id) else { return };
-        queue.retire(&mut self.site, post);
-        self.site.timers.set(id, &mut queue.armed, Time::NEVER);
-        queue.backlog.lanes().for_each(|(_, lane)| self.site.store.remove_lane(lane));
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.remove(&mut self.site, post);
+        }
     }
 
     /// Wakes the queues whose wait is over, or that had no time in the last turn.
@@ -105,10 +106,13 @@ impl Host {
     /// Ends a batch of mail: lets the queues that it stirred act, and sends what need not wait.
     pub fn end_batch(&mut self, topology: &Topology, post: &mut Post) {
         while let Some(id) = self.site.stirred.pop() {
-            self.queues
-                .get_mut(&id)
-                .into_iter()
-                .for_each(|queue| queue.tend(topology, &mut self.site, post));
+            let Entry::Occupied(mut entry) = self.queues.entry(id) else { continue };
+            entry.get_mut().tend(topology, &mut self.site, post);
+            if entry.get().is_finished() {
+                let mut queue = entry.swap_remove();
+                self.site.timers.set(id, &mut queue.armed, Time::NEVER);
+                queue.backlog.lanes().for_each(|(_, lane)| self.site.store.remove_lane(lane));
+            }
         }
         self.release(post);
     }
@@ -185,7 +189,11 @@ impl Host {
         let full = rooms.iter().find_map(|room| {
             let queue = self.queues.get_mut(&room.queue)?;
             throttled |= queue.backlog.lanes().any(|(_, lane)| site.store.is_behind(lane));
-            let has_room = queue.can_take(room.messages, room.body_bytes, site, post);
+            let is_hopeless = key.is_dead_letters
+                && room.messages == 1
+                && queue.could_never_take(room.body_bytes);
+            let has_room =
+                is_hopeless || queue.can_take(room.messages, room.body_bytes, site, post);
             (!has_room).then(|| queue.spec.name.clone())
         });
         if full.is_none() {
@@ -230,15 +238,15 @@ impl Host {
     /// For a clean stop: records exactly what was delivered, and starts nothing more.
     pub fn stop(&mut self, post: &mut Post) {
         for queue in self.queues.values_mut() {
-            queue.retire(&mut self.site, post);
+            queue.retire(Life::Stopped, &mut self.site, post);
             queue.end_leases(&mut self.site.store);
         }
     }
 
     pub fn counts(&self) -> QueueCounts {
-        let queues = || self.queues.values();
+        let queues = || self.queues.values().filter(|queue| queue.life != Life::Removed);
         QueueCounts {
-            queues: self.queues.len() as u64,
+            queues: queues().count() as u64,
             consumers: queues().map(|queue| queue.consumers.len() as u64).sum(),
             messages_ready: queues().map(|queue| queue.backlog.ready()).sum(),
             dead_letters_dropped: self.site.dead_letters_dropped,
@@ -257,7 +265,8 @@ impl Host {
         let (mut intake, site) = (Intake { has_room, ..Intake::default() }, &mut self.site);
         let mut to_log = None;
         for (id, message) in queues.iter().zip(std::iter::repeat_n(message, queues.len())) {
-            let Some(queue) = self.queues.get_mut(id) else { continue };
+            let queue = self.queues.get_mut(id).filter(|queue| queue.life != Life::Removed);
+            let Some(queue) = queue else { continue };
             if to_log.is_none() && queue.reference.logs(message.traits().persistent) {
                 to_log = Some(message.clone());
             }

@@ -10,7 +10,7 @@ use crate::topology::{Overflow, QueueType};
 /// One message's visit to its queues on one shard.
 #[derive(Debug, Default)]
 pub struct Intake {
-    /// Room was reserved for it, so no queue may turn it away.
+    /// Room was reserved for it, so only a queue that it could never fit in turns it away.
     pub has_room: bool,
     /// The lanes that took it and need it logged.
     pub copies: Copies,
@@ -41,9 +41,13 @@ impl Queue {
             intake.needs_sync |= self.reference.durable;
             return;
         }
+        let size = message.body().len();
         let is_refused = self.options.overflow != Overflow::DropHead
-            && !intake.has_room
-            && !self.can_take(1, message.body().len() as u64, site, post);
+            && match intake.has_room {
+                true => self.could_never_take(size as u64),
+                false => !self.can_take(1, size as u64, site, post),
+            };
+        site.dead_letters_dropped += u64::from(is_refused && intake.has_room);
         intake.rejected |= is_refused;
         if is_refused && self.options.overflow == Overflow::RejectPublish {
             return;
@@ -62,13 +66,13 @@ impl Queue {
             return self.deliver_express(seat, message, site, post);
         }
 
-        let (lane, size) = (self.lane_for(message.traits().priority), message.body().len());
+        let lane = self.lane_for(message.traits().priority);
         let deadline = self.own_deadline(site.now, &message);
         let id = self.backlog.push(lane, message, site.now, &mut site.store, &mut intake.copies);
         intake.throttled |= site.store.is_behind(self.backlog.lane(lane));
         if is_refused {
             self.take_out(id, size, site);
-            return self.condemn(id, Death::MaxLength, site);
+            return self.bury(id, Death::MaxLength, site);
         }
         if self.stream.is_some() {
             self.stir(site);

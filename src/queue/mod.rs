@@ -12,6 +12,7 @@ mod expiry;
 mod groups;
 mod host;
 mod intake;
+mod life;
 mod mover;
 mod outlets;
 mod overflow;
@@ -32,6 +33,7 @@ use consumers::Consumers;
 use dead_letters::DeadLetters;
 use deduplication::Keys;
 use groups::Groups;
+use life::Life;
 use outlets::Outlets;
 use overflow::Reserved;
 use receipts::Receipts;
@@ -52,8 +54,7 @@ struct Queue {
     getters: VecDeque<(ChannelId, bool)>,
     /// Nothing leaves for a channel until the log is synced this far.
     hold: Mark,
-    /// Being deleted. Until that is durable, a crash brings it back, so it still takes publishes.
-    retired: bool,
+    life: Life,
     is_stirred: bool,
     /// What its timer is set for.
     armed: Time,
@@ -106,7 +107,7 @@ impl Queue {
             },
             getters: VecDeque::new(),
             hold: Mark::default(),
-            retired: false,
+            life: Life::Live,
             is_stirred: false,
             armed: Time::NEVER,
             last_used: site.now,
@@ -146,6 +147,9 @@ impl Queue {
 
     /// Does whatever is due, so that what a client sees next is up to date.
     fn catch_up(&mut self, site: &mut Site, post: &mut Post) -> Time {
+        if !self.is_live() {
+            return Time::NEVER;
+        }
         let due = self.end_retries(site).min(self.expire(site));
         self.dispatch(site, post);
         self.trim(site);
@@ -154,9 +158,9 @@ impl Queue {
 
     fn tend(&mut self, topology: &Topology, site: &mut Site, post: &mut Post) {
         let mut due = self.catch_up(site, post).min(self.forget_old_keys(site));
-        if !self.retired {
+        if self.life != Life::Stopped {
             due = due.min(self.send_dead_letters(topology, site, post));
-            due = due.min(self.expire_if_unused(site, post));
+            due = due.min(self.advance_life(site, post));
         }
         self.is_stirred = false;
         // A timer that is too early costs one more look, which is less than moving it each time.

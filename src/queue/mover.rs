@@ -17,7 +17,7 @@ use crate::store::{LaneId, Mark, MoveId, Store};
 pub struct Mover {
     moves: Slab<Underway>,
     /// In the order of their numbers, which is the order in which queues must take them.
-    syncing: VecDeque<(Mark, usize)>,
+    syncing: VecDeque<(Mark, MoveKey)>,
 }
 
 #[derive(Debug)]
@@ -37,7 +37,8 @@ impl Mover {
         if shares.is_empty() {
             return report(from, None, post);
         }
-        let key = MoveKey { shard: post.home, slot: self.moves.vacant_key() };
+        let is_dead_letters = matches!(from, Origin::Queue(_));
+        let key = MoveKey { shard: post.home, slot: self.moves.vacant_key(), is_dead_letters };
         for (shard, share) in &shares {
             // On this shard, the log's own order puts an enqueue before the move that settles it.
             let sync = *shard != post.home && share.settlements.iter().any(is_final_and_durable);
@@ -69,14 +70,14 @@ impl Mover {
         }
         underway.logged_as = log(&underway.changes, store);
         match underway.logged_as {
-            Some(_) => self.syncing.push_back((store.hurry(), key.slot)),
+            Some(_) => self.syncing.push_back((store.hurry(), key)),
             None => self.moves.remove(key.slot).apply(key, post),
         }
     }
 
     pub fn advance(&mut self, store: &Store, post: &mut Post) {
-        while let Some((_, slot)) = self.syncing.pop_front_if(|(mark, _)| store.is_synced(*mark)) {
-            self.moves[slot].apply(MoveKey { shard: post.home, slot }, post);
+        while let Some((_, key)) = self.syncing.pop_front_if(|(mark, _)| store.is_synced(*mark)) {
+            self.moves[key.slot].apply(key, post);
         }
     }
 
@@ -103,7 +104,7 @@ impl Underway {
             post.requests.push(shard, Request::Abort(share.room));
         }
         // The refusal closes the channel, which no longer knows of these deliveries.
-        if matches!(self.from, Origin::Channel(_)) {
+        if let Origin::Channel(_) = self.from {
             for settlement in self.changes.settlements {
                 post.settle(Settlement { verdict: Verdict::Fail, ..settlement });
             }

@@ -29,6 +29,11 @@ impl Queue {
         self.fits(messages, bytes)
     }
 
+    /// A dead letter would wait for ever for this much room, and hold up all the others.
+    pub(super) fn could_never_take(&self, bytes: u64) -> bool {
+        self.options.max_length == Some(0) || self.options.max_bytes.is_some_and(|max| bytes > max)
+    }
+
     pub(super) fn reserve(&mut self, room: &Room) {
         self.reserved.messages += room.messages;
         self.reserved.bytes += room.body_bytes;

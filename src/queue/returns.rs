@@ -4,11 +4,12 @@ use super::{Queue, SHARE, Site};
 use crate::base::Time;
 use crate::mail::{Delivery, MessageId, Settlement, Verdict};
 use crate::message::Value;
-use crate::store::{Death, Fate, Note};
+use crate::store::{Death, Note};
 use crate::topology::QueueType;
 
-/// Each failed message has a note in memory. With this many in a lane, it hands out no new ones.
-const NOTES_MAX: usize = 1 << 20;
+/// Each failed message, and each run of dead letters, takes memory. With this many of either, a
+/// queue hands out no new messages.
+const FAILURES_MAX: usize = 1 << 20;
 
 impl Queue {
     #[inline]
@@ -24,8 +25,8 @@ impl Queue {
             || self.options.delivery_limit.is_some()
             || self.options.retry.is_some();
         match settlement.verdict {
-            Verdict::Reject if self.dead_letters.is_some() => {
-                ids.clone().for_each(|id| self.condemn(id, Death::Rejected, site));
+            Verdict::Reject if self.dead_letters.is_some() && self.is_live() => {
+                ids.clone().for_each(|id| self.bury(id, Death::Rejected, site));
             }
             Verdict::Ack | Verdict::Reject => self.backlog.settle(lane, seqs, &mut site.store),
             verdict @ (Verdict::Fail | Verdict::Return) if counts_failures => {
@@ -49,10 +50,9 @@ impl Queue {
 
     #[inline]
     pub(super) fn may_hand_out(&self, id: MessageId, site: &Site) -> bool {
-        let notes = site.store.notes(self.backlog.lane(id.lane()));
-        notes.is_none_or(|notes| {
-            notes.messages().len() < NOTES_MAX || self.backlog.is_redelivery(id)
-        })
+        let Some(notes) = site.store.notes(self.backlog.lane(id.lane())) else { return true };
+        let runs = self.dead_letters.as_ref().map_or(0, |letters| letters.runs());
+        notes.messages().len().max(runs) < FAILURES_MAX || self.backlog.is_redelivery(id)
     }
 
     pub(super) fn show_failures(&self, delivery: &mut Delivery, site: &Site) {
@@ -75,21 +75,18 @@ impl Queue {
 
     /// Takes the messages that were waiting before the restart out of the running again.
     pub(super) fn recall_notes(&mut self, site: &mut Site) {
-        let notes =
-            self.backlog.lanes().filter_map(|(index, lane)| Some((index, site.store.notes(lane)?)));
-        let notes = notes.flat_map(|(index, notes)| {
-            notes.messages().map(move |(seq, note)| (MessageId::new(index, seq), note.fate))
-        });
-        for (id, fate) in notes.collect::<Vec<_>>() {
-            match fate {
-                Fate::Ready => {}
-                Fate::RetryAt(due, group) => {
+        for index in 0..=self.lane_for(0) {
+            let Some(notes) = site.store.notes(self.backlog.lane(index)) else { continue };
+            for (seq, (due, group)) in
+                notes.messages().filter_map(|(seq, note)| Some((seq, note.retry?)))
+            {
+                self.backlog.take(MessageId::new(index, seq), &site.store);
+                self.retry_at(MessageId::new(index, seq), due, group);
+            }
+            for (death, seqs) in notes.dead().clone() {
+                for id in seqs.iter().map(|seq| MessageId::new(index, seq)) {
                     self.backlog.take(id, &site.store);
-                    self.retry_at(id, due, group);
-                }
-                Fate::Dead(death) => {
-                    self.backlog.take(id, &site.store);
-                    self.bury(id, death, site);
+                    self.queue_letter(id, death, site);
                 }
             }
         }
@@ -98,26 +95,26 @@ impl Queue {
     fn fail(&mut self, id: MessageId, verdict: Verdict, body_bytes: u64, site: &mut Site) {
         let failures = self.note_of(id, site).failures.saturating_add(1);
         if self.options.delivery_limit.is_some_and(|limit| failures > limit) {
-            return self.condemn(id, Death::DeliveryLimit, site);
+            return self.bury(id, Death::DeliveryLimit, site);
         }
         self.backlog.bytes += body_bytes;
         let retry = self.options.retry.filter(|retry| match verdict {
             Verdict::Return => retry.when_returned,
             _ => retry.when_failed,
         });
-        let fate = match retry {
+        let retry = match retry {
             Some(retry) => {
                 let due = site.now + retry.min.saturating_mul(failures).min(retry.max);
                 let group = self.group_holding(id);
                 self.retry_at(id, due, group);
-                Fate::RetryAt(due, group)
+                Some((due, group))
             }
             None => {
                 self.put_back(id);
-                Fate::Ready
+                None
             }
         };
-        site.store.note(self.backlog.lane(id.lane()), id.seq(), Note { failures, fate });
+        site.store.note(self.backlog.lane(id.lane()), id.seq(), Note { failures, retry });
     }
 
     fn retry_at(&mut self, id: MessageId, due: Time, group: Option<u64>) {
@@ -132,7 +129,7 @@ impl Queue {
         };
         self.retries.pop_first();
         self.put_back(id);
-        if let Fate::RetryAt(_, Some(group)) = self.note_of(id, site).fate {
+        if let Some((_, Some(group))) = self.note_of(id, site).retry {
             self.unblock_group(group);
         }
         true

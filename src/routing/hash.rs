@@ -74,13 +74,13 @@ impl<D: PartialEq> Hashed<D> {
     }
 
     pub fn bind(&mut self, key: &[u8], name: &str, destination: D) {
-        if let Some(member) = self.members.iter_mut().find(|m| m.destination == destination) {
-            member.bindings += 1;
-            return;
-        }
         let (identity, weight) = (xxh3_64(name.as_bytes()), weight(key).unwrap_or(1).into());
         let at = self.members.partition_point(|member| member.identity < identity);
-        self.members.insert(at, Member { identity, weight, bindings: 1, destination });
+        let mut namesakes = self.members[at..].iter_mut().take_while(|it| it.identity == identity);
+        match namesakes.find(|member| member.destination == destination) {
+            Some(member) => member.bindings += 1,
+            None => self.members.insert(at, Member { identity, weight, bindings: 1, destination }),
+        }
     }
 
     pub fn unbind(&mut self, destination: &D) {

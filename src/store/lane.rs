@@ -110,6 +110,10 @@ impl Lane {
         spilled.or_else(|| self.tail.first_from(from).map(|(seq, _)| seq))
     }
 
+    pub(super) fn holds(&self, seq: u64) -> bool {
+        self.first_unsettled(seq) == Some(seq)
+    }
+
     pub(super) fn file(&self, segment: &Segment) -> SegmentFile {
         SegmentFile { lane: self.id, salt: segment.state.salt }
     }
@@ -173,6 +177,7 @@ impl Lane {
             delivered: self.lease.granted,
             segments: persistent.filter(|segment| !segment.live.is_empty()).collect(),
             moves: self.moves.clone(),
+            dead: self.notes.as_ref().map(|notes| notes.dead().clone()).unwrap_or_default(),
         }
     }
 }

@@ -40,7 +40,7 @@ pub use disk::{Disk, Done, Job};
 pub use file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
 pub use lane::Lane;
 pub use log::Mark;
-pub use notes::{Death, Fate, Note, Seen};
+pub use notes::{Death, Note, Seen};
 pub use record::{FORMAT_VERSION, MoveId};
 pub use recovery::{Recovered, UnfinishedMove, recover};
 pub use replay::{Damage, RecoveryError};

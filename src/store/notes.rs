@@ -1,10 +1,11 @@
-//! What a queue must remember beside its messages: failed deliveries, and deduplication keys.
+//! What a queue must remember beside its messages: failures, deaths and deduplication keys.
 //!
 //! Each note is logged when it is made, and again by every checkpoint for as long as it matters.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::file::LaneId;
@@ -13,24 +14,18 @@ use super::record::Record;
 use super::{LaneKey, Store};
 use crate::base::Time;
 
-/// What has happened to a message that is not settled. The latest note replaces the others.
+/// How a message that is not settled has fared. The latest note replaces the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub failures: u32,
-    pub fate: Fate,
+    /// When it may be tried again, and the message group that it holds back until then.
+    pub retry: Option<(Time, Option<u64>)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
-    #[default]
-    Ready,
-    /// Until then it holds its message group back, if it has one.
-    RetryAt(Time, Option<u64>),
-    /// It is to become a dead letter.
-    Dead(Death),
-}
+/// The messages that are to become dead letters, by cause.
+pub type Dead = BTreeMap<Death, RoaringTreemap>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Death {
     Rejected,
     Expired,
@@ -45,6 +40,7 @@ pub struct Seen(pub [u8; 16], pub Time);
 #[derive(Debug, Default)]
 pub struct Notes {
     messages: BTreeMap<u64, Note>,
+    dead: Dead,
     seen: VecDeque<Seen>,
     /// The number of the oldest key.
     first_seen: u64,
@@ -66,6 +62,10 @@ impl Notes {
         self.messages.iter().map(|(seq, note)| (*seq, *note))
     }
 
+    pub fn dead(&self) -> &Dead {
+        &self.dead
+    }
+
     /// Oldest first.
     pub fn seen(&self) -> &VecDeque<Seen> {
         &self.seen
@@ -74,17 +74,19 @@ impl Notes {
     /// Takes what a log held. Keys may have been logged more than once, and in any order.
     pub(super) fn recovered(
         messages: BTreeMap<u64, Note>,
+        dead: Dead,
         mut seen: Vec<(u64, Seen)>,
     ) -> Option<Box<Self>> {
         seen.sort_unstable_by_key(|(number, _)| *number);
         seen.dedup_by_key(|(number, _)| *number);
         let first_seen = seen.last().map_or(0, |(last, _)| last + 1 - seen.len() as u64);
         let seen: VecDeque<_> = seen.into_iter().map(|(_, seen)| seen).collect();
-        let is_empty = messages.is_empty() && seen.is_empty();
-        (!is_empty).then(|| Box::new(Self { messages, seen, first_seen, ..Self::default() }))
+        let is_empty = messages.is_empty() && dead.is_empty() && seen.is_empty();
+        (!is_empty).then(|| Box::new(Self { messages, dead, seen, first_seen, ..Self::default() }))
     }
 
     pub(super) fn settle(&mut self, range: Range<u64>) {
+        self.dead.values_mut().for_each(|seqs| _ = seqs.remove_range(range.clone()));
         self.messages.extract_if(range, |_, _| true).for_each(drop);
     }
 
@@ -121,6 +123,16 @@ impl Store {
         lane.notes.get_or_insert_default().messages.insert(seq, note);
         if lane.durable {
             self.log.append(&Record::Note(lane.id, seq, note));
+        }
+    }
+
+    pub fn note_death(&mut self, key: LaneKey, seq: u64, death: Death) {
+        let lane = &mut self.lanes[key.0];
+        let notes = lane.notes.get_or_insert_default();
+        notes.messages.remove(&seq);
+        notes.dead.entry(death).or_default().insert(seq);
+        if lane.durable {
+            self.log.append(&Record::Died(lane.id, seq, death));
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::file::{LaneId, LogId};
-use super::notes::{Note, Seen};
+use super::notes::{Dead, Death, Note, Seen};
 use crate::base::{QueueId, Time};
 use crate::message::Parts;
 use crate::topology::Change;
@@ -67,6 +67,8 @@ pub enum Record<'a> {
     Note(LaneId, u64, Note),
     /// A deduplication key, with its number in the order of arrival.
     Seen(LaneId, u64, Seen),
+    /// The message is to become a dead letter.
+    Died(LaneId, u64, Death),
 }
 
 /// A record of the log of definitions.
@@ -95,6 +97,7 @@ pub struct LaneState {
     pub segments: Vec<SegmentState>,
     /// The last move taken from each source.
     pub moves: Vec<MoveId>,
+    pub dead: Dead,
 }
 
 /// Every message's number is below this.
@@ -109,12 +112,18 @@ impl Record<'_> {
         match self {
             Self::Enqueue { copies, .. } => copies.iter().all(|(_, seq)| is_seq(*seq)),
             Self::Settle(_, range) => is_range(range),
-            Self::Delivered(_, seq) | Self::Note(_, seq, _) | Self::Seen(_, seq, _) => is_seq(*seq),
+            Self::Delivered(_, seq)
+            | Self::Note(_, seq, _)
+            | Self::Seen(_, seq, _)
+            | Self::Died(_, seq, _) => is_seq(*seq),
             Self::Move { settles, rejects, .. } => {
                 settles.iter().chain(rejects).all(|(_, range)| is_range(range))
             }
             Self::Moved(..) => true,
-            Self::Lane(state) => is_seq(state.next_seq) && state.is_in_order(),
+            Self::Lane(state) => {
+                let dead = state.dead.values().filter_map(|seqs| seqs.max());
+                dead.chain([state.next_seq]).all(is_seq) && state.is_in_order()
+            }
         }
     }
 }

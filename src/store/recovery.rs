@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use roaring::RoaringTreemap;
 use smallvec::SmallVec;
 
 use super::definitions::Inheritance;
@@ -16,7 +17,7 @@ use super::file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFil
 use super::frame::Place;
 use super::lane::{Entry, Lane, Segment};
 use super::lease::Lease;
-use super::notes::{Death, Fate, Note, Notes, Seen};
+use super::notes::{Dead, Death, Note, Notes, Seen};
 use super::record::{Definition, LaneState, MoveId, Record, SEQ_END, SegmentRecord};
 use super::replay::{Damage, RecoveryError, Replay, check_version};
 use crate::base::{HashMap, IndexMap, QueueId, ShardId};
@@ -157,6 +158,7 @@ struct GatheredLane {
     delivered: u64,
     moves: Vec<MoveId>,
     notes: BTreeMap<u64, Note>,
+    dead: Dead,
     rejected: Vec<Range<u64>>,
     seen: Vec<(u64, Seen)>,
 }
@@ -220,10 +222,16 @@ impl Gathered {
                 lane.logged.drain(..std::mem::take(&mut lane.inherited));
                 lane.delivered = state.delivered;
                 lane.moves.append(&mut state.moves);
+                for (death, seqs) in std::mem::take(&mut state.dead) {
+                    *lane.dead.entry(death).or_default() |= seqs;
+                }
                 lane.state = Some(state);
             }
             Record::Lane(_) => {}
             Record::Note(lane, seq, note) => _ = self.lane(lane).notes.insert(seq, note),
+            Record::Died(lane, seq, death) => {
+                _ = self.lane(lane).dead.entry(death).or_default().insert(seq)
+            }
             Record::Seen(lane, number, seen) => self.lane(lane).seen.push((number, seen)),
         }
     }
@@ -307,8 +315,9 @@ impl GatheredLane {
         self.logged.sort_by_key(|(seq, _)| *seq);
         self.logged.dedup_by_key(|(seq, _)| *seq);
         let mentioned = self.settled.iter().chain(&self.rejected).map(|range| range.end);
-        let mentioned =
-            mentioned.chain(self.notes.keys().next_back().map(|seq| seq.saturating_add(1)));
+        let noted = self.dead.values().filter_map(RoaringTreemap::max);
+        let noted = noted.chain(self.notes.keys().next_back().copied());
+        let mentioned = mentioned.chain(noted.map(|seq| seq + 1));
         let mentioned = mentioned.chain(self.logged.last().map(|(seq, _)| seq.saturating_add(1)));
         let next_seq = mentioned.chain(self.state.iter().map(|state| state.next_seq)).max();
 
@@ -334,14 +343,18 @@ impl GatheredLane {
                 lane.push(seq, entry);
             }
         }
-        self.notes.retain(|seq, _| lane.first_unsettled(*seq) == Some(*seq));
         for mut range in self.rejected {
             while let Some(seq) = lane.first_unsettled(range.start).filter(|seq| *seq < range.end) {
-                self.notes.entry(seq).or_default().fate = Fate::Dead(Death::Rejected);
+                self.dead.entry(Death::Rejected).or_default().insert(seq);
                 range.start = seq + 1;
             }
         }
-        lane.notes = Notes::recovered(self.notes, self.seen);
+        let mut all_dead = RoaringTreemap::new();
+        for seqs in self.dead.values_mut() {
+            *seqs = seqs.iter().filter(|seq| lane.holds(*seq) && all_dead.insert(*seq)).collect();
+        }
+        self.notes.retain(|seq, _| lane.holds(*seq) && !all_dead.contains(*seq));
+        lane.notes = Notes::recovered(self.notes, self.dead, self.seen);
         lane.next_seq = next_seq.unwrap_or(0);
         lane.swept_to = lane.next_seq;
         lane.lease = Lease::recovered(self.delivered, lane.next_seq);

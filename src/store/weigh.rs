@@ -1,18 +1,18 @@
 //! Counts the bytes that a recovered lane holds, for a queue that is limited by them.
 
+use roaring::MultiOps;
+
 use super::disk::{Disk, unless_missing};
 use super::frame::Place;
 use super::lane::Lane;
-use super::notes::Fate;
 use super::record::SegmentRecord;
 use super::replay::RecoveryError;
 
 impl Lane {
     /// Reads only the segments that are partly settled. Dead letters take no room.
     pub(super) fn weigh(&mut self, disk: &impl Disk) -> Result<(), RecoveryError> {
-        let notes = self.notes.iter().flat_map(|notes| notes.messages());
-        let dead: Vec<_> = notes.filter(|(_, note)| matches!(note.fate, Fate::Dead(_))).collect();
-        let counts = |seq| dead.binary_search_by_key(&seq, |(dead, _)| *dead).is_err();
+        let dead = self.notes.iter().flat_map(|notes| notes.dead().values()).union();
+        let counts = |seq| !dead.contains(seq);
         let tail = self.tail.range(0).filter(|(seq, _)| counts(*seq));
         let mut total: u64 = tail.map(|(_, entry)| entry.message.body().len() as u64).sum();
         for segment in &self.segments {

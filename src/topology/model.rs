@@ -149,6 +149,19 @@ impl Topology {
         }
     }
 
+    pub(super) fn bindings_to(
+        &self,
+        destination: &Destination,
+    ) -> impl Iterator<Item = &Arc<Binding>> {
+        let incoming = match destination {
+            Destination::Queue(name) => self.queues.get(name).map(|queue| &queue.incoming),
+            Destination::Exchange(name) => {
+                self.exchanges.get(name).map(|exchange| &exchange.incoming)
+            }
+        };
+        incoming.into_iter().flatten()
+    }
+
     fn bind(&mut self, binding: &Arc<Binding>) {
         if !self.exchanges.contains_key(&binding.source) {
             return;

@@ -220,7 +220,10 @@ impl Writer {
             .map_err(Refusal::Precondition)?;
         // A destination has one weight, which is the first that it was given.
         let has_weight = kind == ExchangeType::ConsistentHash
-            && source.outgoing.iter().any(|bound| bound.destination == binding.destination);
+            && self
+                .topology
+                .bindings_to(&binding.destination)
+                .any(|to| to.source == binding.source);
         if !has_weight && !source.outgoing.contains(&binding) {
             self.change(Change::Bind(Arc::new(binding)));
         }

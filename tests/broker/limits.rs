@@ -151,3 +151,49 @@ fn unacked_time_cancels_the_consumer_and_spares_its_channel() {
         assert_eq!(client.call(passive_queue("quiet")).consumer_count, 1);
     });
 }
+
+#[test]
+fn transaction_cannot_commit_what_it_made_of_a_delivery_that_timed_out() {
+    on_leveret_with(&["limits.unacked_time=200ms"], |broker| {
+        broker.fill("jobs", ["slow"]);
+        broker.fill("results", NOTHING);
+        let mut client = broker.connect();
+        client.call(tx::Select {});
+        client.call(consume("jobs"));
+        let overdue = client.delivery().delivery_tag;
+        client.expect::<basic::Cancel>();
+
+        client.publish(to_queue("results", "done"));
+
+        assert_eq!(client.refusal(ack(overdue)), Closed::Channel(406));
+        assert_eq!([client.ready("jobs"), client.ready("results")], [1, 0]);
+    });
+}
+
+#[test]
+fn auto_delete_queue_of_a_consumer_that_timed_out_goes_with_its_channel() {
+    on_leveret_with(&["limits.unacked_time=200ms"], |broker| {
+        let mut client = broker.connect();
+        client.call(queue::Declare { auto_delete: true, ..transient_queue("jobs") });
+        client.publish(to_queue("jobs", "slow"));
+        client.call(consume("jobs"));
+        client.expect::<basic::Cancel>();
+        assert_eq!(client.ready("jobs"), 1);
+
+        client.close_channel();
+
+        assert!(!client.open_channel(2).has_queue("jobs"));
+    });
+}
+
+#[test]
+fn messages_begun_and_not_finished_are_limited_on_each_connection() {
+    on_leveret(|broker| {
+        let mut client = broker.connect();
+        for channel in 2..=17 {
+            client.open_channel(channel).send(to_queue("inbox", "").method);
+            client.send_bytes(&wire::header(channel, 16 * MIB, wire::NO_PROPERTIES));
+        }
+        assert_eq!(client.closed(), Closed::Connection(530));
+    });
+}

@@ -185,3 +185,21 @@ fn blocked_publisher_stays_connected_and_resumes_when_space_returns() {
         assert_eq!(u64::from(publisher.ready("inbox")), publisher.confirms().published);
     });
 }
+
+#[test]
+fn transaction_that_causes_a_shortage_of_memory_is_refused_and_the_shortage_ends() {
+    on_leveret_with(&["limits.memory=48MiB"], |broker| {
+        let mut client = broker.connect();
+        client.call(transient_queue("inbox"));
+        client.call(tx::Select {});
+
+        eventually("the transaction is refused", || {
+            client.publish(to_queue("inbox", vec![0; MIB]));
+            client.send(passive_exchange("amq.direct"));
+            client.outcome::<exchange::DeclareOk>().is_err()
+        });
+
+        assert!(client.inbox.reason.contains("short of memory"), "{}", client.inbox.reason);
+        broker.fill("jobs", ["a"]);
+    });
+}

@@ -48,6 +48,11 @@ impl Unacked {
         self.held.range(0).filter(|(_, held)| held.consumer.is_some()).count() as u32
     }
 
+    fn has_abandoned(&self, tag: u64, multiple: bool) -> bool {
+        self.abandoned.contains(tag)
+            || (multiple && self.abandoned.min().is_some_and(|first| tag == 0 || first < tag))
+    }
+
     /// Takes back what a transaction had settled.
     pub fn restore(&mut self, taken: impl Iterator<Item = (u64, Held)>) {
         let mut all: Vec<_> = taken.collect();
@@ -101,6 +106,12 @@ impl Channel {
     pub(super) fn settle(&mut self, method: SettleMethod, cx: &mut Context) -> Result<(), Refusal> {
         let SettleMethod { tag, multiple, verdict } = method;
         if let Mode::Transacting(transaction) = &mut self.mode {
+            // Someone else may have the message by now, so what was made of it must not commit.
+            if self.unacked.has_abandoned(tag, multiple) {
+                return Err(Refusal::Precondition(
+                    "a delivery in this transaction timed out and was requeued",
+                ));
+            }
             return self
                 .unacked
                 .take(tag, multiple, |tag, held| transaction.settle(tag, held, verdict));

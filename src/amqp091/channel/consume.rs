@@ -23,6 +23,9 @@ pub struct Consumers {
     terms: Terms,
     /// The consumer of direct replies, and its address.
     replies: Option<(ConsumerId, Name)>,
+    /// For each queue, a consumer that the broker cancelled. An auto-delete queue goes only when
+    /// the channel does.
+    dismissed: IndexMap<QueueRef, ConsumerId>,
     /// Who hears first of free prefetch. It moves on, so that no queue can starve the others.
     first_to_hear: usize,
 }
@@ -209,6 +212,7 @@ impl Channel {
         if let Some(Consumer { queue, .. }) = self.consumers.by_id.get(&consumer) {
             // The queue must outlive this, or the deliveries that go back to it would be lost.
             cx.post.ask(None, *queue, Ask::Cancel { consumer, keep_queue: true });
+            self.consumers.dismissed.insert(*queue, consumer);
             self.cancelled(consumer, link);
         }
     }
@@ -220,11 +224,12 @@ impl Channel {
         keep_queue: bool,
         cx: &mut Context,
     ) -> usize {
-        let consumers = std::mem::take(&mut self.consumers).by_id;
-        for (consumer, Consumer { queue, .. }) in &consumers {
-            cx.post.ask(from, *queue, Ask::Cancel { consumer: *consumer, keep_queue });
+        let Consumers { by_id, dismissed, .. } = std::mem::take(&mut self.consumers);
+        let answers = by_id.len() + dismissed.len();
+        for (queue, consumer) in by_id.into_iter().map(|(id, it)| (it.queue, id)).chain(dismissed) {
+            cx.post.ask(from, queue, Ask::Cancel { consumer, keep_queue });
         }
-        consumers.len()
+        answers
     }
 
     fn consume(

@@ -35,6 +35,7 @@ pub const NO_ROUTE: (u16, &str) = (312, "NO_ROUTE");
 const NO_CONSUMERS: (u16, &str) = (313, "NO_CONSUMERS");
 /// A header alone reserves no more than this. Beyond it, memory follows what really comes.
 const RESERVED_BODY_MAX: usize = 256 << 10;
+const ASSEMBLING_MAX: usize = 256 << 20;
 
 impl Channel {
     /// A message whose frames all lie in `rest` is taken from there without a copy.
@@ -74,6 +75,15 @@ impl Channel {
                     (header.properties.len(), header.body_size as usize);
                 bytes.reserve_exact(properties_len + body_size.min(RESERVED_BODY_MAX));
                 bytes.extend_from_slice(header.properties);
+                link.assembling += bytes.len() + body_size;
+                // Only more frames can free this memory, so making the client wait would not help.
+                let limit = ASSEMBLING_MAX.max(2 * cx.config.limits.message_size);
+                if link.assembling > limit {
+                    return Err(Refusal::LimitReached {
+                        what: "bytes in unfinished messages",
+                        limit,
+                    });
+                }
                 Header { properties_len, traits, is_plain, len: bytes.len() + body_size }
             }
             (Some(header), FrameType::Body) if bytes.len() + frame.payload.len() <= header.len => {
@@ -95,6 +105,7 @@ impl Channel {
             self.content = Some(content);
             return Ok(());
         }
+        link.assembling -= header.len;
         let Content { flags, bytes, route_len, .. } = *content;
         let message = Message::joined(bytes, route_len, header.properties_len, header.traits);
         self.publish(message, flags, header.is_plain, link, cx)

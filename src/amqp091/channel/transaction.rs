@@ -5,9 +5,9 @@ use amq_protocol::protocol::tx::{self, AMQPMethod};
 use super::acks::Held;
 use super::publish::NO_ROUTE;
 use super::{Channel, Mode, NOT_FOR_BROKERS};
-use crate::amqp091::Context;
 use crate::amqp091::frame::PublishFlags;
 use crate::amqp091::link::Link;
+use crate::amqp091::{Context, Shortage};
 use crate::base::Refusal;
 use crate::mail::{Move, Origin, Request, Verdict};
 use crate::message::Message;
@@ -20,7 +20,15 @@ pub struct Transaction {
     weight: usize,
 }
 
+/// A transaction below this size is blocked by a shortage of memory, like any publisher.
+const HOARD_MIN: usize = 1 << 20;
+
 impl Transaction {
+    /// Blocking it could keep the shortage from ever ending, so its next publish is refused.
+    fn is_hoarding(&self, cx: &Context) -> bool {
+        self.weight >= HOARD_MIN && cx.shortage == Some(Shortage::Memory)
+    }
+
     /// The message has just been routed.
     pub fn publish(
         &mut self,
@@ -30,6 +38,11 @@ impl Transaction {
     ) -> Result<(), Refusal> {
         if flags.immediate {
             return Err(Refusal::NotImplemented("immediate=true in a transaction"));
+        }
+        if self.is_hoarding(cx) {
+            return Err(Refusal::Precondition(
+                "the broker is short of memory for this transaction",
+            ));
         }
         message.detach();
         self.weight += message.weight() + size_of_val(&cx.route[..]);
@@ -55,6 +68,10 @@ impl Transaction {
 }
 
 impl Channel {
+    pub fn is_hoarding(&self, cx: &Context) -> bool {
+        matches!(&self.mode, Mode::Transacting(transaction) if transaction.is_hoarding(cx))
+    }
+
     pub(super) fn transact(
         &mut self,
         method: AMQPMethod,

@@ -268,16 +268,18 @@ impl Connection {
     fn must_wait(&mut self, frame: Frame<'_>, cx: &Context) -> bool {
         self.link.is_choked()
             || match frame.method() {
-                BASIC_PUBLISH => self.is_blocked(cx) || !self.link.may_publish(cx),
+                BASIC_PUBLISH => self.is_blocked(frame.channel, cx) || !self.link.may_publish(cx),
                 CONNECTION_CLOSE => self.channels.values().any(|channel| channel.is_waiting()),
-                // Every channel may be in the middle of a large message.
-                _ => frame.kind == FrameType::Body && self.is_blocked(cx),
+                _ => false,
             }
     }
 
     #[inline]
-    fn is_blocked(&mut self, cx: &Context) -> bool {
+    fn is_blocked(&mut self, channel: u16, cx: &Context) -> bool {
         let Some(shortage) = cx.shortage else { return false };
+        if self.channels.get(&channel).is_some_and(|channel| channel.is_hoarding(cx)) {
+            return false;
+        }
         if !self.blocked {
             let reason = shortage.reason().into();
             self.set_blocked(connection::AMQPMethod::Blocked(connection::Blocked { reason }));

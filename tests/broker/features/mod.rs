@@ -21,3 +21,4 @@ mod quorum;
 mod single_active;
 mod stream_offsets;
 mod streams;
+mod together;
