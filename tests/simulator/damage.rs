@@ -143,7 +143,7 @@ fn bodies_in(bytes: &[u8]) -> BTreeSet<MessageId> {
 }
 
 /// Finds a file's frames by `docs/storage-format.md`, without the broker's help.
-fn frames(path: &str, disk: &SimDisk) -> Vec<Range<usize>> {
+pub fn frames(path: &str, disk: &SimDisk) -> Vec<Range<usize>> {
     let (_, name) = path.split_once('/').unwrap();
     let salt = LogFile::parse(name).map(|file| file.salt);
     let salt = salt.or(SegmentFile::parse(name).map(|file| file.salt)).unwrap();

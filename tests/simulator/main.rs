@@ -6,6 +6,7 @@ mod dice;
 mod features;
 mod model;
 mod plan;
+mod redeclared;
 mod roles;
 mod story;
 mod world;
