@@ -65,17 +65,21 @@ impl Story {
 
     /// Starts the broker. A copy of its disk is audited, so that the real queues stay untouched.
     pub fn restart(&mut self, Remains { disk, model }: Remains) -> World {
-        while self.dice.one_in(5) {
-            let calls = self.dice.scale(32);
-            if store::recover(&Progress::default().allow(calls, &disk), 1).is_err() {
-                self.tally.add("recoveries cut short", 1);
-            }
-            disk.cut_power(&mut self.dice);
-        }
+        self.interrupt_recoveries(&disk);
         let mut world = self.start(disk, model);
         let stock = self.audit(world.disk.clone());
         world.model.restarted(&stock);
         world
+    }
+
+    pub fn interrupt_recoveries(&mut self, disk: &SimDisk) {
+        while self.dice.one_in(5) {
+            let calls = self.dice.scale(32);
+            if store::recover(&Progress::default().allow(calls, disk), 1).is_err() {
+                self.tally.add("recoveries cut short", 1);
+            }
+            disk.cut_power(&mut self.dice);
+        }
     }
 
     /// Sets clients and troubles going, and leaves off at any point.

@@ -15,7 +15,7 @@ use crate::story::{Remains, SPELL_MAX, Story};
 use crate::world::{Client, Pipe, Role, SimDisk, World};
 use ledger::Ledger;
 use plan::{Kind, Plan};
-use roles::{Operator, Publisher, Reader, Worker};
+use roles::{Operator, Publisher, Purger, Reader, Worker};
 
 /// A letter that waits for a full queue keeps the broker busy, so rest may never come.
 const STEPS_TO_REST: usize = 2000;
@@ -31,6 +31,7 @@ pub fn together(seed: u64) -> Tally {
     for _ in 0..story.dice.within(1..=3) {
         work(&mut story, &mut world);
         let Remains { disk, model } = story.bring_down(world);
+        story.interrupt_recoveries(&disk);
         audit(&mut story, disk.clone(), &model);
         world = story.start(disk, model.restarted());
     }
@@ -60,6 +61,10 @@ fn work(story: &mut Story, world: &mut World<Ledger>) {
         story.connect(publisher, Duration::ZERO, world);
     }
     for queue in plan.queue_ids() {
+        if plan.queue(queue).is_leaky && story.dice.one_in(2) {
+            let delay = story.dice.pause(SPELL_MAX);
+            story.connect(Purger::new(queue), delay, world);
+        }
         for _ in 0..story.dice.within(..=3) {
             let delay = story.dice.pause(SPELL_MAX);
             if plan.queue(queue).kind == Kind::Stream {

@@ -38,6 +38,8 @@ pub struct QueuePlan {
     pub deduplicates: bool,
     pub has_groups: bool,
     pub has_single_active: bool,
+    /// It is purged, and has consumers with automatic acks.
+    pub is_leaky: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -136,8 +138,7 @@ impl Plan {
 
     /// Whether a restart must keep the message, wherever it has got to.
     pub fn is_lasting(&self, draft: &Draft) -> bool {
-        let keeps_all = |queue: &QueuePlan| queue.kind != Kind::Classic || queue.deduplicates;
-        let is_kept = self.chain(draft.queue).all(|queue| keeps_all(self.queue(queue)));
+        let is_kept = self.chain(draft.queue).all(|queue| self.queue(queue).keeps_all());
         draft.persistent || (draft.delay.is_none() && is_kept)
     }
 
@@ -166,7 +167,13 @@ impl QueuePlan {
             deduplicates: dice.one_in(3),
             has_groups: dice.one_in(2),
             has_single_active: dice.one_in(4),
+            is_leaky: dice.one_in(4),
         }
+    }
+
+    /// Whether it logs transient messages too, and delivers only what is synced.
+    pub fn keeps_all(&self) -> bool {
+        self.kind != Kind::Classic || self.deduplicates
     }
 
     pub fn is_limited(&self) -> bool {

@@ -22,6 +22,7 @@ pub struct Consumer {
     channel: ChannelId,
     /// `None` for `basic.get`.
     prefetch: Option<usize>,
+    no_ack: bool,
     since: Time,
     deliveries: usize,
     is_cancelled: bool,
@@ -63,6 +64,7 @@ impl Ledger {
         queue: QueueId,
         channel: ChannelId,
         prefetch: Option<usize>,
+        no_ack: bool,
     ) -> ConsumerId {
         self.consumers.push(Consumer {
             queue,
@@ -70,6 +72,7 @@ impl Ledger {
             settled_at: Vec::new(),
             channel,
             prefetch,
+            no_ack,
             since: self.now,
             deliveries: 0,
             is_cancelled: false,
@@ -91,9 +94,14 @@ impl Ledger {
 
     pub(super) fn check_consumer(&mut self, id: MessageId, to: ConsumerId) {
         let consumer = &self.consumers[to.0];
-        assert!(consumer.credit_since() <= self.now);
+        assert!(
+            consumer.prefetch.is_none_or(|limit| limit == 0 || consumer.held.len() < limit),
+            "{id:?} exceeds the prefetch of {consumer:?}"
+        );
         let queue = *self.plan.queue(consumer.queue);
-        if queue.has_single_active && consumer.is_subscribed() {
+        // With automatic acks it holds nothing, and the queue may have served others since.
+        let is_current = !consumer.no_ack;
+        if is_current && queue.has_single_active && consumer.is_subscribed() {
             // On a quorum queue, one that is outranked hands over once it holds nothing.
             let is_active = |other: &&Consumer| match queue.kind {
                 Kind::Quorum => !other.held.is_empty(),
@@ -103,7 +111,8 @@ impl Ledger {
             assert!(rival.is_none(), "{id:?} goes to {consumer:?} while {rival:?} is active");
             self.tally.add("deliveries to a single active consumer", 1);
         }
-        if let Some(group) = self.message(id).draft.group.filter(|_| queue.has_groups) {
+        if let Some(group) = self.message(id).draft.group.filter(|_| is_current && queue.has_groups)
+        {
             let held = || self.others(to).flat_map(|other| &other.held);
             let mate = held().find(|other| self.message(**other).draft.group == Some(group));
             assert!(

@@ -17,7 +17,7 @@ pub struct Stay {
     /// It cannot have arrived before this.
     pub earliest: Time,
     /// When it was first delivered since the last start.
-    seen_at: Option<Time>,
+    pub seen_at: Option<Time>,
     /// Those that a client heard.
     pub deliveries: usize,
     pub failures_min: usize,

@@ -6,6 +6,7 @@
 mod consumers;
 mod deaths;
 mod deliveries;
+mod leaks;
 mod settlements;
 mod stream;
 
@@ -42,6 +43,8 @@ pub struct Ledger {
     /// Since the last start: who was given what, of each run of messages that must keep its order.
     lines: BTreeMap<Line, Vec<(MessageId, ConsumerId)>>,
     offsets: BTreeMap<usize, MessageId>,
+    /// A queue for each purge, or consumer with automatic acks, that is under way.
+    leaks: Vec<QueueId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +60,7 @@ struct Message {
     /// The sendings that the broker has not refused.
     chances: usize,
     answer: Option<Answer>,
-    /// It was transient at a restart.
+    /// It was transient at a restart, or within reach of a leak.
     is_excused: bool,
     stay: Stay,
 }
@@ -100,10 +103,12 @@ impl Ledger {
             transactions,
             lines,
             offsets,
+            leaks: Vec::new(),
         }
     }
 
     pub fn restarted(mut self) -> Self {
+        self.leaks.clone().into_iter().for_each(|queue| self.end_leak(queue));
         self.is_stopping = false;
         self.lines.clear();
         self.consumers.iter_mut().for_each(|consumer| consumer.end(self.now));
@@ -194,16 +199,24 @@ impl Ledger {
     /// Every queue has a consumer that acks all it gets, and the broker is idle.
     pub fn assert_drained(&self) {
         for (id, message) in (0..).map(MessageId).zip(&self.messages) {
-            if message.answer.is_none() || message.is_excused {
+            if !self.is_owed(message) {
                 continue;
             }
             let queue = self.plan.queue(message.stay.queue);
             let is_accounted_for = match queue.kind {
-                Kind::Stream => message.stay.is_seen() || queue.is_limited(),
+                Kind::Stream => message.stay.seen_at.is_some() || queue.is_limited(),
                 _ => message.stay.may_be_acked() || self.may_be_dropped(message),
             };
             assert!(is_accounted_for, "{id:?} is lost or stuck: {message:?} in {queue:?}");
         }
+    }
+
+    /// A delivery promises as much as a confirm, if it had to wait for a sync.
+    fn is_owed(&self, message: &Message) -> bool {
+        let Message { draft, stay, .. } = message;
+        let has_moved = draft.delay.is_some() || stay.queue != draft.queue;
+        let is_synced = stay.is_seen() && (has_moved || self.plan.queue(stay.queue).keeps_all());
+        !message.is_excused && (message.answer.is_some() || is_synced)
     }
 
     /// One sending is known to have come to nothing.

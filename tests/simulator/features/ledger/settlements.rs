@@ -98,33 +98,45 @@ impl Ledger {
         transaction
     }
 
+    /// A refusal would requeue what it settles, before its client could hear of that.
+    pub fn may_be_refused(&mut self, transaction: TransactionId) {
+        self.for_settlements(transaction, Settlement::doubt);
+    }
+
     pub fn committed(&mut self, transaction: TransactionId) {
-        let Some(Transaction { published, settled, .. }) = self.decide(transaction, true) else {
-            return;
-        };
+        let Some(published) = self.decide(transaction, true) else { return };
         published.into_iter().for_each(|id| self.message_mut(id).answer = Some(Answer::Committed));
-        for id in settled {
+        self.for_settlements(transaction, |settlement| {
             // A requeue is no part of what a commit makes durable.
-            if let Some(settlement) = &mut self.message_mut(id).stay.settlement
-                && settlement.transaction == Some(transaction)
-                && matches!(settlement.verdict, Verdict::Ack | Verdict::Reject)
-            {
+            if matches!(settlement.verdict, Verdict::Ack | Verdict::Reject) {
                 settlement.standing = Standing::Durable;
             }
-        }
+        });
     }
 
     pub fn aborted(&mut self, transaction: TransactionId) {
-        let published = self.decide(transaction, false).map(|it| it.published);
-        published.into_iter().flatten().for_each(|id| self.withdraw(id));
+        let Some(published) = self.decide(transaction, false) else { return };
+        published.into_iter().for_each(|id| self.withdraw(id));
+        self.for_settlements(transaction, |settlement| settlement.verdict = Verdict::Fail);
     }
 
-    /// Returns the transaction if its outcome is news.
-    fn decide(&mut self, id: TransactionId, is_committed: bool) -> Option<Transaction> {
+    /// Leaves out those whose messages have been delivered again.
+    fn for_settlements(&mut self, transaction: TransactionId, change: impl Fn(&mut Settlement)) {
+        for id in &self.transactions[transaction.0].settled {
+            let settlement = self.messages[id.0 as usize].stay.settlement.as_mut();
+            settlement
+                .into_iter()
+                .filter(|it| it.transaction == Some(transaction))
+                .for_each(&change);
+        }
+    }
+
+    /// Returns what the transaction published, if its outcome is news.
+    fn decide(&mut self, id: TransactionId, is_committed: bool) -> Option<Vec<MessageId>> {
         let transaction = &mut self.transactions[id.0];
         let known = transaction.is_committed.replace(is_committed);
         assert!(known != Some(!is_committed), "only part has taken effect of {transaction:?}");
-        let news = known.is_none().then(|| transaction.clone())?;
+        let news = known.is_none().then(|| transaction.published.clone())?;
         self.tally.add("transactions committed", is_committed.into());
         self.tally.add("transactions that came to nothing", (!is_committed).into());
         Some(news)

@@ -26,9 +26,10 @@ impl Ledger {
             known.is_none_or(|known| known == id),
             "offset {offset} was {known:?}, and is {id:?}"
         );
-        let stay = &mut self.message_mut(id).stay;
+        let (now, stay) = (self.now, &mut self.message_mut(id).stay);
         assert!(known.is_some() || !stay.is_seen(), "{id:?} is in the stream twice");
         stay.deliveries += 1;
+        stay.seen_at.get_or_insert(now);
         self.tally.add("offsets read again", known.is_some().into());
         offset
     }

@@ -31,8 +31,10 @@ pub struct Worker {
 #[derive(Debug, Default)]
 struct Habits {
     transacts: bool,
-    /// It does nothing but publish, in its transactions.
-    only_commits: bool,
+    /// It commits to queues that may be full. A refusal closes its channel before the ledger can
+    /// know, so it starts no consumer, and leaves no delivery out of a commit.
+    risks_refusal: bool,
+    no_ack: bool,
     prefetch_count: u16,
     /// One verdict in this many is no ack.
     failing_odds: usize,
@@ -50,10 +52,12 @@ enum Request {
 impl Worker {
     pub fn new(queue: QueueId, ledger: &mut Ledger, dice: &mut Dice) -> Self {
         let transacts = dice.one_in(3);
+        let no_ack = !transacts && ledger.plan.queue(queue).is_leaky && dice.one_in(3);
         let habits = Habits {
             transacts,
-            only_commits: transacts && dice.one_in(4),
-            prefetch_count: dice.pick(&[0, 1, 3, 10]),
+            risks_refusal: transacts && dice.one_in(3),
+            no_ack,
+            prefetch_count: if no_ack { 0 } else { dice.pick(&[0, 1, 3, 10]) },
             failing_odds: dice.pick(&[1, 2, 5]),
         };
         Self { pace: Some(Pace::new(40, dice)), habits, ..Self::draining(queue, ledger, dice) }
@@ -73,7 +77,10 @@ impl Worker {
         }
     }
 
-    fn begin(&mut self, Cx { wire, .. }: &mut Cx<Ledger>) {
+    fn begin(&mut self, Cx { wire, model, .. }: &mut Cx<Ledger>) {
+        if self.habits.no_ack {
+            model.begin_leak(self.queue);
+        }
         let prefetch_count = self.habits.prefetch_count;
         wire.basic(AMQPMethod::Qos(basic::Qos { prefetch_count, global: false }));
         if self.habits.transacts {
@@ -85,17 +92,19 @@ impl Worker {
         let [queue, consumer_tag] = [self.queue.name(), "worker".into()].map(Into::into);
         let (plan, is_fickle) = (model.plan.queue(self.queue), self.pace.is_some());
         let may_get = is_fickle && !(plan.kind == Kind::Quorum && plan.has_single_active);
+        let Habits { no_ack, risks_refusal, .. } = self.habits;
         match self.consumer {
-            _ if may_get && dice.one_in(8) => {
-                wire.basic(AMQPMethod::Get(basic::Get { queue, no_ack: false }));
-                Some(Request::Get(model.asking(self.queue, self.channel, None)))
+            _ if may_get && (risks_refusal || dice.one_in(8)) => {
+                wire.basic(AMQPMethod::Get(basic::Get { queue, no_ack }));
+                Some(Request::Get(model.asking(self.queue, self.channel, None, no_ack)))
             }
-            None => {
-                let mut consume = basic::Consume { queue, consumer_tag, ..Default::default() };
+            None if !risks_refusal => {
+                let mut consume =
+                    basic::Consume { queue, consumer_tag, no_ack, ..Default::default() };
                 consume.arguments.insert("x-priority".into(), number(dice.pick(&[0, 0, 1])));
                 wire.basic(AMQPMethod::Consume(consume));
                 let prefetch = Some(self.habits.prefetch_count.into());
-                self.consumer = Some(model.asking(self.queue, self.channel, prefetch));
+                self.consumer = Some(model.asking(self.queue, self.channel, prefetch, no_ack));
                 Some(Request::Consume)
             }
             Some(consumer) if is_fickle && dice.one_in(12) => {
@@ -103,7 +112,7 @@ impl Worker {
                 model.cancelling(consumer);
                 Some(Request::Cancel)
             }
-            Some(_) => None,
+            _ => None,
         }
     }
 
@@ -113,7 +122,7 @@ impl Worker {
         let mut verdicts = Vec::new();
         for &delivery_tag in self.held.keys() {
             let verdict = match self.pace {
-                Some(_) if dice.one_in(5) => continue,
+                Some(_) if !self.habits.risks_refusal && dice.one_in(5) => continue,
                 Some(_) if dice.one_in(self.habits.failing_odds) => {
                     dice.pick(&[Reject, Fail, Fail, Return, Return])
                 }
@@ -145,8 +154,7 @@ impl Worker {
         let mut published = Vec::new();
         for _ in 0..dice.within(..4) {
             let draft = model.plan.draft(model.plan.any_queue(dice), dice);
-            // A refusal closes the channel, which requeues what it holds before the ledger knows.
-            if self.habits.only_commits || !model.plan.queue(draft.queue).refuses() {
+            if self.habits.risks_refusal || !model.plan.queue(draft.queue).refuses() {
                 let id = model.sending(draft, self.channel);
                 draft.publish(id, wire);
                 published.push(id);
@@ -160,7 +168,11 @@ impl Worker {
         }
         wire.send(AMQPClass::Tx(tx::AMQPMethod::Commit(tx::Commit {})));
         let settled = self.settle(verdicts, model);
-        Request::Commit(model.committing(published, settled))
+        let transaction = model.committing(published, settled);
+        if self.habits.risks_refusal {
+            model.may_be_refused(transaction);
+        }
+        Request::Commit(transaction)
     }
 
     fn let_go(&mut self, ledger: &mut Ledger) {
@@ -172,7 +184,7 @@ impl Worker {
 
 impl Role<Ledger> for Worker {
     fn act(&mut self, cx: &mut Cx<Ledger>) -> Next {
-        if self.pace.is_some() && cx.dice.one_in(150) {
+        if self.pace.is_some() && !self.habits.no_ack && cx.dice.one_in(150) {
             return Next::Vanish;
         } else if self.awaited.is_some() {
             return Next::Wait;
@@ -186,7 +198,7 @@ impl Role<Ledger> for Worker {
             let verdicts = self.judge(cx);
             self.settle(verdicts, cx.model);
         }
-        let commits = self.habits.transacts && (self.habits.only_commits || cx.dice.one_in(2));
+        let commits = self.habits.transacts && cx.dice.one_in(2);
         self.awaited = if commits { Some(self.transact(cx)) } else { self.ask_for_more(cx) };
         self.pace.as_mut().map_or(Next::Wait, |pace| pace.pause(cx.dice))
     }
@@ -202,8 +214,12 @@ impl Role<Ledger> for Worker {
                     Some(Request::Get(getter)) => getter,
                     _ => self.consumer.expect("only a consumer is sent deliveries"),
                 };
-                self.held.insert(tag, id);
-                return model.delivered(id, to, &wire.headers);
+                model.delivered(id, to, &wire.headers);
+                match self.habits.no_ack {
+                    true => model.settling(id, Verdict::Ack, self.channel),
+                    false => _ = self.held.insert(tag, id),
+                }
+                return;
             }
         };
         match (method, self.awaited) {
@@ -214,7 +230,7 @@ impl Role<Ledger> for Worker {
             (Basic(AMQPMethod::CancelOk(_)), Some(Request::Cancel)) => self.consumer = None,
             (Tx(tx::AMQPMethod::CommitOk(_)), Some(Request::Commit(id))) => model.committed(id),
             (Channel(channel::AMQPMethod::Close(close)), Some(Request::Commit(id)))
-                if self.habits.only_commits && close.reply_code == 406 =>
+                if self.habits.risks_refusal && close.reply_code == 406 =>
             {
                 model.aborted(id)
             }
@@ -226,5 +242,8 @@ impl Role<Ledger> for Worker {
     fn end(&mut self, is_clean: bool, ledger: &mut Ledger) {
         self.let_go(ledger);
         ledger.ended(self.channel, is_clean);
+        if self.habits.no_ack && is_clean {
+            ledger.end_leak(self.queue);
+        }
     }
 }
