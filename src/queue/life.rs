@@ -24,6 +24,10 @@ impl Queue {
         self.life == Life::Live
     }
 
+    pub(super) fn is_being_deleted(&self) -> bool {
+        !matches!(self.life, Life::Live | Life::Stopped)
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.life == Life::Removed && self.dead_letters.as_ref().is_none_or(|it| it.runs() == 0)
     }

@@ -25,7 +25,7 @@ impl Queue {
             || self.options.delivery_limit.is_some()
             || self.options.retry.is_some();
         match settlement.verdict {
-            Verdict::Reject if self.dead_letters.is_some() && self.is_live() => {
+            Verdict::Reject if self.dead_letters.is_some() && !self.is_being_deleted() => {
                 ids.clone().for_each(|id| self.bury(id, Death::Rejected, site));
             }
             Verdict::Ack | Verdict::Reject => self.backlog.settle(lane, seqs, &mut site.store),

@@ -37,6 +37,8 @@ fn seeds_that_once_failed_pass() {
     story::crashes(382);
     // A damaged checkpoint record cost a whole compacted segment.
     damage::flipped_bytes(529);
+    // A reject that was committed during a clean stop made no dead letter.
+    features::together(99);
 }
 
 #[test]
