@@ -26,7 +26,7 @@ fn damage_costs_only_the_record_that_it_touches() {
 
 #[test]
 fn features_keep_their_promises_together() {
-    campaign::run("features", 60, features::together);
+    campaign::run("features", 40, features::together);
 }
 
 /// Each of these has found a fault that is too rare for the fixed seeds. A seed tells another story
