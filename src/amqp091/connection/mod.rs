@@ -21,7 +21,7 @@ use super::input::Input;
 use super::link::Link;
 use super::method::{self, Scope};
 use super::watch::{ACK_CHECKS, Heartbeat, Pulse};
-use super::{Context, Output};
+use super::{Context, Output, Shortage};
 use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
 use crate::mail::{Answer, Notice};
 
@@ -139,8 +139,8 @@ impl Connection {
 
     /// Acts on input. Says whether it stopped only to give others a turn.
     pub fn resume(&mut self, cx: &mut Context) -> bool {
-        if self.blocked && cx.shortage.is_none() {
-            self.set_blocked(connection::AMQPMethod::Unblocked(connection::Unblocked {}));
+        if cx.shortage.is_none() {
+            self.set_blocked(None);
         }
         let input = std::mem::take(&mut self.input.unread);
         let mut rest = &input[..];
@@ -183,6 +183,10 @@ impl Connection {
 
     /// Ends a turn in which something happened here, and returns when `tick` is due.
     pub fn end_turn(&mut self, cx: &mut Context) -> Time {
+        // A publisher that is waiting for confirms would not otherwise learn why they do not come.
+        if cx.shortage.is_none() || self.link.in_flight > 0 {
+            self.set_blocked(cx.shortage);
+        }
         self.link.repay(&mut cx.post);
         if self.link.has_unacked && self.ack_check_due == Time::NEVER {
             self.ack_check_due = cx.now + cx.config.limits.unacked_time / ACK_CHECKS;
@@ -280,16 +284,19 @@ impl Connection {
         if self.channels.get(&channel).is_some_and(|channel| channel.is_hoarding(cx)) {
             return false;
         }
-        if !self.blocked {
-            let reason = shortage.reason().into();
-            self.set_blocked(connection::AMQPMethod::Blocked(connection::Blocked { reason }));
-        }
+        self.set_blocked(Some(shortage));
         true
     }
 
-    fn set_blocked(&mut self, method: connection::AMQPMethod) {
-        self.blocked = matches!(method, connection::AMQPMethod::Blocked(_));
-        if self.link.client.hears_blocked && self.state == State::Open {
+    fn set_blocked(&mut self, shortage: Option<Shortage>) {
+        let has_changed = std::mem::replace(&mut self.blocked, shortage.is_some()) != self.blocked;
+        if has_changed && self.link.client.hears_blocked && self.state == State::Open {
+            let method = match shortage {
+                Some(shortage) => connection::AMQPMethod::Blocked(connection::Blocked {
+                    reason: shortage.reason().into(),
+                }),
+                None => connection::AMQPMethod::Unblocked(connection::Unblocked {}),
+            };
             self.link.output.method(0, method);
         }
     }

@@ -18,8 +18,12 @@ fn reject_all(client: &mut Client, count: u64) {
 
 #[test]
 fn dead_letters_outlive_their_queue_however_it_ends() {
-    let endings: [(bool, bool, fn(Client)); 3] = [
-        (false, false, |mut client| drop(client.call(delete_queue("jobs")))),
+    type End = fn(Client);
+    let endings: [(bool, bool, End); 3] = [
+        (false, false, |mut client| {
+            client.call(cancel("worker"));
+            client.call(delete_queue("jobs"));
+        }),
         (true, false, |mut client| client.close_channel()),
         (false, true, Client::close),
     ];
