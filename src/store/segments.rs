@@ -1,6 +1,7 @@
 //! Segment files in use: the writes that are on their way, and the mappings that serve reads.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -21,6 +22,8 @@ pub struct Segments {
     unwritten_bytes: usize,
     /// Oldest first. A file that has since been closed only takes up room here.
     mapped: VecDeque<SegmentFile>,
+    /// Where in `open` the last read went, and the next most likely will.
+    last_read: usize,
 }
 
 /// What is known of a file while it is being written or read.
@@ -35,8 +38,8 @@ struct Open {
     jobs: u32,
     /// Some records' numbers and offsets, learnt by reading.
     index: Vec<(u64, usize)>,
-    /// The record that was read last and the offset after it, where a consumer goes on.
-    last: Option<(Stored, usize)>,
+    /// The number and the place of the record that was read last, after which a consumer goes on.
+    last: Option<(u64, Range<usize>)>,
     recently_used: bool,
     damaged: bool,
     unwanted: bool,
@@ -75,15 +78,14 @@ impl Segments {
 
     /// Reads a message that the file, of length `len`, is known to hold.
     pub fn read(&mut self, file: SegmentFile, len: usize, seq: u64, jobs: &mut Vec<Job>) -> Found {
-        let open = self.open.entry(file).or_default();
-        open.recently_used = true;
-        let indexed = open.index.partition_point(|(known, _)| *known <= seq).checked_sub(1);
-        let mut offset = indexed.map_or(0, |at| open.index[at].1);
-        match &open.last {
-            Some((stored, _)) if stored.seq == seq => return Found::Message(stored.clone()),
-            Some((stored, end)) if stored.seq < seq => offset = offset.max(*end),
-            _ => {}
+        if self.open.get_index(self.last_read).is_none_or(|(found, _)| *found != file) {
+            let entry = self.open.entry(file);
+            self.last_read = entry.index();
+            entry.or_default();
         }
+        let open = &mut self.open[self.last_read];
+        open.recently_used = true;
+        let mut offset = open.offset_before(seq);
         'windows: while offset < len {
             let Some((base, window, end)) =
                 window(&open.map, open.mapped_to, &open.unwritten, offset)
@@ -104,9 +106,8 @@ impl Segments {
                 offset = frame.end;
                 if record.seq == seq {
                     let message = Message::within(window, record.message);
-                    let stored = Stored { seq, at: record.at, message };
-                    open.last = Some((stored.clone(), frame.end));
-                    return Found::Message(stored);
+                    open.last = Some((seq, frame.start..frame.end));
+                    return Found::Message(Stored { seq, at: record.at, message });
                 }
             }
             if end >= len {
@@ -192,6 +193,19 @@ impl Segments {
 }
 
 impl Open {
+    /// Where to start looking for a message.
+    #[inline]
+    fn offset_before(&self, seq: u64) -> usize {
+        let after_last = match &self.last {
+            Some((last, place)) if *last == seq => return place.start,
+            Some((last, place)) if *last + 1 == seq => return place.end,
+            Some((last, place)) if *last < seq => place.end,
+            _ => 0,
+        };
+        let indexed = self.index.partition_point(|(known, _)| *known <= seq).checked_sub(1);
+        indexed.map_or(0, |at| self.index[at].1).max(after_last)
+    }
+
     fn is_busy(&self) -> bool {
         self.jobs > 0 || !self.unwritten.is_empty()
     }
