@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::base::{ChannelId, ConnectionId, QueueId, QueueRef, ShardId};
 use crate::message::{Message, TableBuf};
-use crate::store::MoveId;
+use crate::store::{MoveId, SEQ_END};
 use crate::topology::Command;
 
 #[derive(Debug)]
@@ -188,8 +188,8 @@ pub struct Share {
 }
 
 impl MessageId {
-    pub const SEQ_MAX: u64 = (1 << Self::SEQ_BITS) - 1;
-    const SEQ_BITS: u32 = 56;
+    pub const SEQ_MAX: u64 = SEQ_END - 1;
+    const SEQ_BITS: u32 = SEQ_END.ilog2();
 
     #[inline]
     pub fn new(lane: u8, seq: u64) -> Self {

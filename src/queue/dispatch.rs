@@ -6,6 +6,7 @@ use super::groups::Claim;
 use super::{Queue, SHARE, Site};
 use crate::mail::{Answer, Delivery, MessageId, Notice, Post};
 use crate::message::Message;
+use crate::store::Death;
 
 impl Queue {
     #[inline]
@@ -87,7 +88,7 @@ impl Queue {
     #[inline]
     fn offer(&mut self, item: Item, mut seat: Option<Seat>, site: &mut Site, post: &mut Post) {
         if self.has_expired(&item, site.now) {
-            return self.expire_item(&item, site);
+            return self.discard(&item, Death::Expired, site);
         }
         let in_turn = seat;
         let group = self.group_of(&item.message);

@@ -34,10 +34,6 @@ impl Queue {
             || self.own_deadline(*at, message) < now
     }
 
-    pub(super) fn expire_item(&mut self, item: &Item, site: &mut Site) {
-        self.discard(item, Death::Expired, site);
-    }
-
     /// Minds the deadline of a message that has just come, unless it has left already.
     pub(super) fn watch(&mut self, id: MessageId, deadline: Time, site: &mut Site) {
         if deadline != Time::NEVER {
@@ -101,7 +97,7 @@ impl Queue {
                     due = due.min(item.at + ttl);
                     break;
                 }
-                self.expire_item(&item, site);
+                self.discard(&item, Death::Expired, site);
             }
         }
         self.ttl_due = due;
@@ -145,7 +141,7 @@ impl Queue {
         }
         let item =
             self.read_ready(id, site).inspect_err(|_| self.schedule_entry((Time(0), id), site))?;
-        item.inspect(|item| self.expire_item(item, site));
+        item.inspect(|item| self.discard(item, Death::Expired, site));
         Ok(())
     }
 

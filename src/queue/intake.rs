@@ -100,6 +100,6 @@ impl Queue {
     fn is_express(&self, message: &Message) -> bool {
         self.backlog.ready() == 0
             && self.groups.is_none()
-            && !(self.reference.durable && message.traits().persistent)
+            && !self.reference.logs(message.traits().persistent)
     }
 }

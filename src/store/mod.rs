@@ -41,7 +41,7 @@ pub use file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
 pub use lane::Lane;
 pub use log::Mark;
 pub use notes::{Death, Note, Seen};
-pub use record::{FORMAT_VERSION, MoveId};
+pub use record::{FORMAT_VERSION, MoveId, SEQ_END};
 pub use recovery::{Recovered, UnfinishedMove, recover};
 pub use replay::{Damage, RecoveryError};
 

@@ -107,8 +107,9 @@ impl Channel {
             }
             AMQPMethod::Get(get) => {
                 let spec = self.find_queue(&get.queue, cx)?;
-                self.note_source(spec.reference(), link);
-                cx.post.ask(Some(self.id), spec.reference(), Ask::Get { no_ack: get.no_ack });
+                let queue = spec.reference();
+                self.note_source(queue, link);
+                cx.post.ask(Some(self.id), queue, Ask::Get { no_ack: get.no_ack });
                 self.wait(1, false, Then::Get(spec.name.clone()));
             }
             AMQPMethod::Recover(basic::Recover { requeue: true }) => {
