@@ -59,15 +59,18 @@ final class Stories {
 
   private static void simpleContainer(Fixture it) throws Exception {
     String queue = it.queue();
-    var seen = new LinkedBlockingQueue<String>();
+    // A container that stops in the middle of a batch requeues it, so only acked jobs count.
+    var acked = new LinkedBlockingQueue<String>();
+    var batch = ThreadLocal.withInitial(LinkedBlockingQueue<String>::new);
     var container =
         it.listen(
             queue,
             options -> {
               options.setConcurrentConsumers(3);
               options.setBatchSize(5);
+              options.setMessageAckListener((success, tag, cause) -> batch.get().drainTo(acked));
             },
-            message -> seen.add(it.text(message)));
+            message -> batch.get().add(it.text(message)));
 
     var missing = new HashSet<String>();
     for (int number = 0; number < 200; number++) {
@@ -76,9 +79,10 @@ final class Stories {
     }
 
     while (!missing.isEmpty()) {
-      Fixture.assertEquals(true, missing.remove(Fixture.next(seen)));
+      Fixture.assertEquals(true, missing.remove(Fixture.next(acked)));
     }
     container.stop();
+    it.factory.resetConnection();
     Fixture.assertEquals(null, it.template.receive(queue));
   }
 
