@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
@@ -80,6 +81,12 @@ impl DataDir {
         writeln!(&self._lock, "{FORMAT_PREFIX}{FORMAT_VERSION}")?;
         self._lock.sync_all()
     }
+}
+
+/// Opens a data directory's socket for `leveret ctl`, however long the directory's path is.
+pub fn with_ctl_socket<T>(root: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(root)?;
+    open(Path::new(&format!("/proc/self/fd/{}/ctl.sock", dir.as_raw_fd())))
 }
 
 impl Disk for DataDir {

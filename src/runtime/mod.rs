@@ -28,7 +28,7 @@ use mailbox::{Envelope, Mailbox};
 use monitor::Monitor;
 use reserve::Reserve;
 
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, with_ctl_socket};
 pub use listener::Port;
 
 #[derive(Debug, thiserror::Error)]
