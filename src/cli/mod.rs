@@ -1,6 +1,8 @@
 //! The `leveret` command.
 
 mod check_data;
+mod completions;
+mod ctl;
 mod serve;
 
 use std::error::Error;
@@ -19,6 +21,10 @@ enum Command {
         #[arg(value_name = "DIR")]
         data_dir: PathBuf,
     },
+    /// Manage a running broker, with rabbitmqctl's verbs
+    Ctl(Box<ctl::Options>),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -27,6 +33,8 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(&options),
         Command::CheckData { data_dir } => check_data::run(&data_dir),
+        Command::Ctl(options) => ctl::run(&options),
+        Command::Completions { shell } => completions::run(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
