@@ -112,20 +112,20 @@ pub fn assert_not_before(start: Instant, milliseconds: u64) {
 }
 
 impl Message {
-    pub(super) fn expiration(self, milliseconds: impl ToString) -> Self {
+    pub fn expiration(self, milliseconds: impl ToString) -> Self {
         self.with(|properties| properties.with_expiration(milliseconds.to_string().into()))
     }
 
-    pub(super) fn priority(self, priority: u8) -> Self {
+    pub fn priority(self, priority: u8) -> Self {
         self.with(|properties| properties.with_priority(priority))
     }
 
-    pub(super) fn id(self, id: impl ToString) -> Self {
+    pub fn id(self, id: impl ToString) -> Self {
         self.with(|properties| properties.with_message_id(id.to_string().into()))
     }
 
     /// Adds one header to those that the message has.
-    pub(super) fn header(self, name: &str, value: impl Into<AMQPValue>) -> Self {
+    pub fn header(self, name: &str, value: impl Into<AMQPValue>) -> Self {
         self.with(|properties| {
             let mut headers = properties.headers().clone().unwrap_or_default();
             headers.insert(name.into(), value.into());
@@ -135,13 +135,13 @@ impl Message {
 }
 
 impl<M> Content<M> {
-    pub(super) fn header(&self, name: &str) -> Option<AMQPValue> {
+    pub fn header(&self, name: &str) -> Option<AMQPValue> {
         self.properties().headers().as_ref()?.inner().get(name).cloned()
     }
 
     /// The tables of `x-death`.
     #[track_caller]
-    pub(super) fn death_tables(&self) -> Vec<FieldTable> {
+    pub fn death_tables(&self) -> Vec<FieldTable> {
         let deaths = self.header("x-death").expect("a dead letter has x-death");
         let deaths = deaths.as_array().expect("x-death is an array").as_slice().iter();
         deaths.map(|death| death.as_field_table().expect("a death is a table").clone()).collect()
@@ -149,7 +149,7 @@ impl<M> Content<M> {
 
     /// Each entry of `x-death` as `"queue reason count"`.
     #[track_caller]
-    pub(super) fn deaths(&self) -> Vec<String> {
+    pub fn deaths(&self) -> Vec<String> {
         let describe = |death: &FieldTable| {
             let word = |name| death.inner()[name].as_long_string().expect("type S");
             let count = death.inner()["count"].as_long_long_int().expect("type l");
@@ -162,7 +162,7 @@ impl<M> Content<M> {
 impl Client {
     /// Declares `MORGUE`, and a queue whose dead letters go to it.
     #[track_caller]
-    pub(super) fn declare_with_morgue(&mut self, mut declare: queue::Declare) {
+    pub fn declare_with_morgue(&mut self, mut declare: queue::Declare) {
         for (name, value) in dead_letters_to(MORGUE) {
             declare.arguments.insert(name.into(), value);
         }
@@ -172,13 +172,13 @@ impl Client {
 
     /// Publishes persistent messages and waits for their confirms.
     #[track_caller]
-    pub(super) fn put(&mut self, queue: &str, bodies: &[&str]) {
+    pub fn put(&mut self, queue: &str, bodies: &[&str]) {
         self.publish_confirmed(bodies.iter().map(|body| to_queue(queue, body).persistent()));
     }
 
     /// Publishes a message, and says whether it got `basic.ack` rather than `basic.nack`.
     #[track_caller]
-    pub(super) fn is_accepted(&mut self, message: Message) -> bool {
+    pub fn is_accepted(&mut self, message: Message) -> bool {
         self.select_confirms();
         self.publish(message);
         let (channel, tag) = (self.channel, self.confirms().published);
@@ -194,40 +194,40 @@ impl Client {
     }
 
     #[track_caller]
-    pub(super) fn await_ready(&mut self, queue: &str, count: u64) {
+    pub fn await_ready(&mut self, queue: &str, count: u64) {
         eventually(&format!("{queue} holds {count}"), || u64::from(self.ready(queue)) == count);
     }
 
     /// Gets a message as soon as there is one, and leaves it unacked.
     #[track_caller]
-    pub(super) fn await_message(&mut self, queue: &str) -> Content<basic::GetOk> {
+    pub fn await_message(&mut self, queue: &str) -> Content<basic::GetOk> {
         eventually(&format!("{queue} holds a message"), || self.ready(queue) > 0);
         self.fetch(queue)
     }
 
     /// Gets a message as soon as there is one, and rejects it for good.
     #[track_caller]
-    pub(super) fn discard_next(&mut self, queue: &str) {
+    pub fn discard_next(&mut self, queue: &str) {
         let tag = self.await_message(queue).delivery_tag;
         self.send(discard(tag));
     }
 
     /// Consumes all that is ready, which must be `numbered` messages.
     #[track_caller]
-    pub(super) fn numbers(&mut self, queue: &str) -> Vec<u64> {
+    pub fn numbers(&mut self, queue: &str) -> Vec<u64> {
         self.consume_all(queue, |delivery| number_of(&delivery.body))
     }
 
     /// Starts a consumer with a prefetch of its own. Zero is no limit.
     #[track_caller]
-    pub(super) fn start_consumer(&mut self, credit: u16, consume: basic::Consume) {
+    pub fn start_consumer(&mut self, credit: u16, consume: basic::Consume) {
         self.call(prefetch(credit));
         self.call(consume);
     }
 
     /// The next `count` deliveries as `"consumer body"`, sorted: consumers have no common order.
     #[track_caller]
-    pub(super) fn shares(&mut self, count: usize) -> Vec<String> {
+    pub fn shares(&mut self, count: usize) -> Vec<String> {
         let describe = |it: Content<basic::Deliver>| format!("{} {}", it.consumer_tag, it.text());
         let mut shares: Vec<_> = (0..count).map(|_| describe(self.delivery())).collect();
         shares.sort();
@@ -236,14 +236,14 @@ impl Client {
 
     /// Checks that the queue keeps `ready` messages back and has sent no more to this client.
     #[track_caller]
-    pub(super) fn assert_held_back(&mut self, queue: &str, ready: u64) {
+    pub fn assert_held_back(&mut self, queue: &str, ready: u64) {
         self.await_ready(queue, ready);
         assert!(self.inbox.deliveries.is_empty(), "{queue} delivered one too many");
     }
 
     /// Sends a method that must get 406, with a text that names `argument`.
     #[track_caller]
-    pub(super) fn assert_refused_for(&mut self, argument: &str, method: impl Request) {
+    pub fn assert_refused_for(&mut self, argument: &str, method: impl Request) {
         fn outcome<R: Request>(client: &mut Client, request: R) -> Option<Closed> {
             client.send(request);
             client.outcome::<R::Reply>().err()

@@ -3,7 +3,7 @@
 //! RabbitMQ needs the plugins named in `hash_exchanges`. `LEVERET_KILLS` lengthens the stories that
 //! kill the broker under load here too.
 
-mod kit;
+pub mod kit;
 
 mod arguments;
 mod consumer_priorities;

@@ -9,9 +9,10 @@ use std::process::ExitStatus;
 use std::{env, fs};
 
 use rustix::process::Signal;
+use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Client, Login, Process, durable_queue, http, leveret, serve, to_queue};
+use super::{Client, Login, Process, durable_queue, encoded, leveret, serve, to_queue};
 
 const EXTERNAL_BROKER: &str = "LEVERET_TEST_BROKER";
 
@@ -60,6 +61,16 @@ impl Endpoint {
     #[track_caller]
     pub fn connect(&self) -> Client {
         self.log_in(Login::default()).expect("guest may log in")
+    }
+
+    /// A name for a user, vhost or global parameter that no other story on this broker has.
+    pub fn own(&self, name: &str) -> String {
+        if self.vhost == "/" { name.to_owned() } else { format!("{}-{name}", self.vhost) }
+    }
+
+    /// The same broker, entered through another vhost.
+    pub fn at(&self, vhost: &str) -> Self {
+        Self { vhost: vhost.to_owned(), ..self.clone() }
     }
 
     /// Declares a durable queue and fills it with confirmed persistent messages.
@@ -135,7 +146,7 @@ impl Broker {
 
     /// The metric's value on each shard.
     pub fn metric(&self, name: &str) -> Vec<u64> {
-        let page = http::request(self.http, "GET", "/metrics");
+        let page = self.api().get("/metrics").is(200).body;
         let samples = page.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
         samples.map(|sample| sample.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     }
@@ -170,7 +181,7 @@ fn allocated_bytes(path: &Path) -> usize {
     }
 }
 
-/// A virtual host on somebody else's broker, deleted when dropped.
+/// A virtual host on somebody else's broker. It goes when dropped, with all that is named after it.
 struct BorrowedVhost(Endpoint);
 
 impl BorrowedVhost {
@@ -179,13 +190,22 @@ impl BorrowedVhost {
         let amqp = amqp.unwrap_or_else(|| panic!("{EXTERNAL_BROKER} must be host:port"));
         let http = SocketAddr::new(amqp.ip(), amqp.port() + 10_000);
         let vhost = format!("leveret-test-{:016x}", fastrand::u64(..));
-        http::request(http, "PUT", &format!("/api/vhosts/{vhost}"));
-        Self(Endpoint { amqp, http, vhost })
+        let endpoint = Endpoint { amqp, http, vhost };
+        endpoint.api().set("vhosts/VHOST", json!({}));
+        Self(endpoint)
     }
 }
 
 impl Drop for BorrowedVhost {
     fn drop(&mut self) {
-        http::request(self.0.http, "DELETE", &format!("/api/vhosts/{}", self.0.vhost));
+        let api = self.0.api();
+        for kind in ["vhosts", "users", "global-parameters"] {
+            for item in api.read(&format!("{kind}?columns=name")).as_array().unwrap() {
+                let name = item["name"].as_str().unwrap();
+                if name.starts_with(&self.0.vhost) {
+                    api.delete(&format!("{kind}/{}", encoded(name)));
+                }
+            }
+        }
     }
 }

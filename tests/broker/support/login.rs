@@ -54,6 +54,12 @@ impl Endpoint {
         Ok(client)
     }
 
+    #[track_caller]
+    pub fn log_in_as(&self, user: &str, password: &str) -> Result<Client, Closed> {
+        let response = format!("\0{user}\0{password}");
+        self.log_in(Login { response: response.as_bytes(), ..Login::default() })
+    }
+
     /// Goes only as far as `connection.start`.
     #[track_caller]
     pub fn greet(&self) -> (Client, connection::Start) {

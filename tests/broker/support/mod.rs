@@ -1,5 +1,7 @@
 //! What the tests are written with: a broker to run, a client to drive it, and patience.
 
+#![allow(dead_code, unused_imports, reason = "the management stories are still to come")]
+
 mod broker;
 mod client;
 mod drive;
@@ -19,12 +21,14 @@ use std::{env, thread};
 pub use amq_protocol::protocol::{BasicProperties, basic, channel, confirm, connection};
 pub use amq_protocol::protocol::{exchange, queue, tx};
 pub use amq_protocol::types::{AMQPValue, FieldTable};
+pub use serde_json::{Value, json};
 
 pub use self::broker::{
     Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, only_leveret,
 };
 pub use self::client::{Client, Closed};
 pub use self::drive::Fault;
+pub use self::http::{Api, assert_has, encoded, has};
 pub use self::login::Login;
 pub use self::message::{Content, Message, number_of, numbered_body, to, to_queue};
 pub use self::methods::*;
