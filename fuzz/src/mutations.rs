@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use arbitrary::{Result, Unstructured};
 use bytes::Bytes;
 use leveret::store::{LogFile, SegmentFile};
-use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::methods::{bytes, number};
-use crate::store_frame::{BLOCK, Frame, Place};
+use crate::store_frame::{BLOCK, Place};
 
 pub fn apply(files: &mut BTreeMap<String, Bytes>, input: &mut Unstructured) -> Result<()> {
     let path = files.keys().nth(input.choose_index(files.len())?).expect("in range").clone();
@@ -60,7 +59,7 @@ fn renamed(path: &str, input: &mut Unstructured) -> Result<String> {
 
 /// Edits one record, and frames it and its neighbours again.
 fn rewrite(file: &mut Vec<u8>, used: usize, salt: u64, input: &mut Unstructured) -> Result<()> {
-    let frames = frames_of(&file[..used], salt);
+    let frames: Vec<_> = Place::start_of(salt).frames(&file[..used], 0).collect();
     let runs: Vec<_> = frames.chunk_by(|a, b| a.end == b.start).collect();
     let run = *input.choose(&runs)?;
     let (offset, old_len) = (run[0].start, run[run.len() - 1].end - run[0].start);
@@ -74,7 +73,9 @@ fn rewrite(file: &mut Vec<u8>, used: usize, salt: u64, input: &mut Unstructured)
 
     let framed = |payloads: &[Vec<u8>]| {
         let mut framed = Vec::new();
-        payloads.iter().for_each(|payload| Place { salt, offset }.put(&mut framed, &Raw(payload)));
+        for payload in payloads {
+            Place { salt, offset }.put_with(&mut framed, |into| into.extend_from_slice(payload));
+        }
         framed
     };
     // A batch's header holds its length.
@@ -91,17 +92,6 @@ fn rewrite(file: &mut Vec<u8>, used: usize, salt: u64, input: &mut Unstructured)
     Ok(())
 }
 
-/// `Place::frames` would try every byte of the padding.
-fn frames_of(file: &[u8], salt: u64) -> Vec<Frame<'_>> {
-    let (mut frames, mut offset) = (Vec::new(), 0);
-    while offset < file.len() {
-        let frame = Place::start_of(salt).frame_at(file, offset);
-        offset = frame.map_or((offset + 1).next_multiple_of(BLOCK), |frame| frame.end);
-        frames.extend(frame);
-    }
-    frames
-}
-
 fn edit(payload: &mut Vec<u8>, input: &mut Unstructured) -> Result<()> {
     let at = input.choose_index(payload.len().min(256))?;
     match input.int_in_range(0..=5)? {
@@ -110,6 +100,10 @@ fn edit(payload: &mut Vec<u8>, input: &mut Unstructured) -> Result<()> {
             let end = payload.len().min(at + usize::from(input.arbitrary::<u8>()?));
             payload.splice(at..end, bytes(input)?.iter().copied());
         }
+        3 => {
+            let field = payload[at..].iter_mut();
+            field.zip(number(input)?.to_le_bytes()).for_each(|(old, new)| *old = new);
+        }
         _ => {
             let varint_len = payload[at..].iter().position(|byte| *byte < 0x80).unwrap_or(0) + 1;
             let varint = postcard::to_stdvec(&number(input)?).expect("a number serializes");
@@ -117,15 +111,4 @@ fn edit(payload: &mut Vec<u8>, input: &mut Unstructured) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Bytes that postcard writes with no length before them.
-struct Raw<'a>(&'a [u8]);
-
-impl Serialize for Raw<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut tuple = serializer.serialize_tuple(self.0.len())?;
-        self.0.iter().try_for_each(|byte| tuple.serialize_element(byte))?;
-        tuple.end()
-    }
 }

@@ -50,6 +50,7 @@ impl<T> Numbered<T> {
         Some((number, value?))
     }
 
+    #[inline]
     pub fn get(&self, number: u64) -> Option<&T> {
         let (found, value) = self.slots.get(self.position(number))?;
         value.as_ref().filter(|_| *found == number)

@@ -25,7 +25,7 @@ pub struct Message {
     packed: u32,
 }
 
-/// A message's parts, borrowed. This is also how the store encodes it.
+/// A message's parts, borrowed. This is also how the log encodes it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Parts<'a> {
     pub traits: Traits,
@@ -53,7 +53,7 @@ pub struct Traits {
 
 impl Message {
     /// Shares `buffer`, within which the parts must lie, in order.
-    #[inline]
+    #[inline(always)]
     pub fn within(buffer: &Bytes, parts: Parts<'_>) -> Self {
         let start = parts.route.as_ptr().addr();
         let offset = |part: &[u8]| (part.as_ptr().addr() - start) as u32;
@@ -101,9 +101,8 @@ impl Message {
 
     #[inline]
     pub fn traits(&self) -> Traits {
-        let [_, _, flags, priority] = self.packed.to_le_bytes();
-        let [persistent, expires, has_bcc, has_died] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
-        Traits { persistent, expires, has_bcc, has_died, priority }
+        let [_, _, traits @ ..] = self.packed.to_le_bytes();
+        Traits::from_bytes(traits)
     }
 
     /// Has the store keep the message, whatever its delivery mode says.
@@ -150,13 +149,26 @@ impl Message {
     }
 }
 
+impl Traits {
+    #[inline]
+    pub fn from_bytes([flags, priority]: [u8; 2]) -> Self {
+        let [persistent, expires, has_bcc, has_died] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
+        Self { persistent, expires, has_bcc, has_died, priority }
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; 2] {
+        let flags = u8::from(self.persistent)
+            | u8::from(self.expires) << 1
+            | u8::from(self.has_bcc) << 2
+            | u8::from(self.has_died) << 3;
+        [flags, self.priority]
+    }
+}
+
 #[inline]
 fn pack(route_len: usize, traits: Traits) -> u32 {
-    let flags = u32::from(traits.persistent)
-        | u32::from(traits.expires) << 1
-        | u32::from(traits.has_bcc) << 2
-        | u32::from(traits.has_died) << 3;
-    route_len as u32 | flags << 16 | u32::from(traits.priority) << 24
+    route_len as u32 | u32::from(u16::from_le_bytes(traits.to_bytes())) << 16
 }
 
 #[cfg(test)]

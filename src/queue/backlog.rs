@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::base::Time;
 use crate::mail::MessageId;
 use crate::message::Message;
-use crate::store::{Copies, Found, Lane, LaneKey, Store, Stored};
+use crate::store::{Copies, Found, Lane, LaneKey, Store};
 
 /// Lane 0 is the most urgent.
 #[derive(Debug, Default)]
@@ -121,7 +121,10 @@ impl Backlog {
         let index =
             if owes_a_turn { 1 } else { self.lines.iter().position(|l| l.candidates > 0)? };
         let line = &self.lines[index];
-        let seq = line.returned.min().or_else(|| line.first_unread(line.cursor, store));
+        let seq = match line.returned.is_empty() {
+            true => line.first_unread(line.cursor, store),
+            false => line.returned.min(),
+        };
         Some(MessageId::new(index as u8, seq.expect("a candidate is unsettled")))
     }
 
@@ -150,18 +153,13 @@ impl Backlog {
     }
 
     /// Reads an unsettled message. One that is damaged is dropped, and gives `None`.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, id: MessageId, store: &mut Store) -> Result<Option<Item>, Paging> {
-        match store.first_from(self.lane(id.lane()), id.seq()) {
-            Found::Message(Stored { seq, at, message }) if seq == id.seq() => {
-                Ok(Some(Item { id, at, message }))
-            }
+        match store.get(self.lane(id.lane()), id.seq()) {
+            Found::Message(at, message) => Ok(Some(Item { id, at, message })),
             Found::Paging => Err(Paging),
-            _ => {
-                if self.is_ready(id, store) {
-                    self.take(id, store);
-                }
-                self.settle(id.lane(), id.seq()..id.seq() + 1, store);
+            Found::Lost => {
+                self.lose(id, store);
                 Ok(None)
             }
         }
@@ -254,10 +252,18 @@ impl Backlog {
         }
         (self.ready, self.bytes) = (0, 0);
     }
+
+    #[cold]
+    fn lose(&mut self, id: MessageId, store: &mut Store) {
+        if self.is_ready(id, store) {
+            self.take(id, store);
+        }
+        self.settle(id.lane(), id.seq()..id.seq() + 1, store);
+    }
 }
 
 impl Line {
-    #[inline]
+    #[inline(always)]
     fn first_unread(&self, mut from: u64, store: &Store) -> Option<u64> {
         loop {
             let seq = store.first_unsettled(self.lane, from)?;

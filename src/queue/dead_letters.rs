@@ -82,7 +82,7 @@ impl DeadLetters {
 
 impl Queue {
     /// Reads a ready message. One that is damaged is dropped, and gives `None`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_ready(
         &mut self,
         id: MessageId,

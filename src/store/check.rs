@@ -35,9 +35,9 @@ fn check_lane(disk: &impl Disk, lane: &Lane, report: &mut Report) -> Result<(), 
             (File::Segment(lane.file(segment)), Place::start_of(segment.state.salt));
         let bytes = unless_missing(disk.map(&file.to_string())).map_err(RecoveryError::at(file))?;
         check_version(file, place.frame_at(&bytes, 0))?;
-        let records = place.frames(&bytes, 1).filter_map(|frame| {
-            Some((postcard::from_bytes::<SegmentRecord>(frame.payload).ok()?.seq, frame.end))
-        });
+        let records = place
+            .frames(&bytes, 1)
+            .filter_map(|frame| Some((SegmentRecord::decode(frame.payload)?.seq, frame.end)));
         let (mut records, mut offset) = (records.peekable(), 0);
         for seq in segment.live() {
             let mut last = None;

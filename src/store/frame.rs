@@ -34,9 +34,17 @@ impl Place {
     /// Appends a frame to the buffer that begins at this place.
     #[inline]
     pub fn put(self, buffer: &mut Vec<u8>, value: &impl Serialize) {
+        self.put_with(buffer, |payload| {
+            postcard::to_io(value, payload).expect("records serialize, and a Vec has room");
+        });
+    }
+
+    /// As `put`, with a payload that `encode` appends.
+    #[inline]
+    pub fn put_with(self, buffer: &mut Vec<u8>, encode: impl FnOnce(&mut Vec<u8>)) {
         let start = buffer.len();
         buffer.extend_from_slice(&[0; HEADER_LEN]);
-        postcard::to_io(value, &mut *buffer).expect("records serialize, and a Vec has room");
+        encode(buffer);
         let (header, payload) = buffer[start..].split_at_mut(HEADER_LEN);
         let len = u32::try_from(payload.len()).expect("limits keep records under 4 GiB");
         let (check, mask) = self.keys(self.offset + start, len);
@@ -46,7 +54,7 @@ impl Place {
     }
 
     /// The sound frame that starts at this offset of the file, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn frame_at(self, buffer: &[u8], start: usize) -> Option<Frame<'_>> {
         let (header, rest) =
             buffer.get(start - self.offset..)?.split_first_chunk::<HEADER_LEN>()?;
@@ -61,12 +69,29 @@ impl Place {
     /// The sound frames from this offset of the file on, whatever lies between them.
     #[inline]
     pub fn frames(self, buffer: &[u8], mut from: usize) -> impl Iterator<Item = Frame<'_>> {
-        std::iter::from_fn(move || {
-            let mut starts = from..self.offset + buffer.len();
-            let frame = starts.find_map(|start| self.frame_at(buffer, start))?;
-            from = frame.end;
-            Some(frame)
-        })
+        std::iter::from_fn(move || self.frame_from(buffer, from).inspect(|frame| from = frame.end))
+    }
+
+    /// The first of those.
+    #[inline(always)]
+    pub fn frame_from(self, buffer: &[u8], from: usize) -> Option<Frame<'_>> {
+        self.frame_at(buffer, from).or_else(|| self.search(buffer, from))
+    }
+
+    #[cold]
+    fn search(self, buffer: &[u8], mut from: usize) -> Option<Frame<'_>> {
+        // Most of what lies between frames is padding, and no frame's length is zero.
+        const ZEROS: [u8; 64] = [0; 64];
+        loop {
+            let rest = buffer.get(from - self.offset..)?;
+            if rest.starts_with(&ZEROS) {
+                from += ZEROS.len() - (size_of::<u32>() - 1);
+            } else if let Some(frame) = self.frame_at(buffer, from) {
+                return Some(frame);
+            } else {
+                from += 1;
+            }
+        }
     }
 
     /// SplitMix64's finalizer, cut in two.
@@ -100,6 +125,17 @@ mod tests {
             let found: Vec<_> = place.frames(&damaged, BLOCK).map(|frame| frame.start).collect();
             let others = (0..3).filter(|index| *index != at / 16).map(|index| BLOCK + 16 * index);
             assert_eq!(found, others.collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn a_frame_is_found_behind_any_amount_of_padding() {
+        let place = Place::start_of(7);
+        for padding in 0..200 {
+            let mut buffer = vec![0; padding];
+            // Its length begins with two zeros.
+            place.put_with(&mut buffer, |payload| payload.extend([0; 1 << 16]));
+            assert_eq!(place.frames(&buffer, 0).next().map(|frame| frame.start), Some(padding));
         }
     }
 

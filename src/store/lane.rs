@@ -55,6 +55,8 @@ pub(super) struct Segment {
     pub state: SegmentState,
     /// Messages that must not come back after a restart.
     pub transient: RoaringBitmap,
+    /// Numbers that are all live, so that reading a backlog need not ask the bitmap about each.
+    pub unbroken: Range<u64>,
     /// Only a file made in this epoch takes more messages.
     pub growing: bool,
     /// Holds persistent messages that no checkpoint has synced.
@@ -138,8 +140,10 @@ impl Lane {
         if from >= self.spilled_to {
             return None;
         }
-        let mut indices = self.segment_of(from)..self.segments.len();
-        indices.find_map(|index| Some((index, self.segments[index].first_live(from)?)))
+        if self.segments.front()?.unbroken.contains(&from) {
+            return Some((0, from));
+        }
+        self.search_spilled(from)
     }
 
     #[inline]
@@ -180,12 +184,24 @@ impl Lane {
             dead: self.notes.as_ref().map(|notes| notes.dead().clone()).unwrap_or_default(),
         }
     }
+
+    fn search_spilled(&self, from: u64) -> Option<(usize, u64)> {
+        let mut indices = self.segment_of(from)..self.segments.len();
+        indices.find_map(|index| Some((index, self.segments[index].first_live(from)?)))
+    }
 }
 
 impl Segment {
     pub fn new(salt: u64, first_seq: u64) -> Self {
         let state = SegmentState { salt, first_seq, ..Default::default() };
         Self { state, growing: true, ..Default::default() }
+    }
+
+    pub fn recovered(state: SegmentState) -> Self {
+        let last_run = state.live.iter().next_range_back();
+        let seq = |index: &u32| state.first_seq + u64::from(*index);
+        let unbroken = last_run.map_or(0..0, |run| seq(run.start())..seq(run.end()) + 1);
+        Self { state, unbroken, ..Default::default() }
     }
 
     pub fn can_take(&self, seq: u64, len_max: usize) -> bool {
@@ -205,13 +221,17 @@ impl Segment {
     }
 
     pub fn add(&mut self, place: Place, buffer: &mut Vec<u8>, record: &SegmentRecord, keep: bool) {
-        place.put(buffer, record);
+        place.put_with(buffer, |payload| record.encode(payload));
         let index = self.index(record.seq);
         self.state.len = place.offset + buffer.len();
         self.state.messages += 1;
         self.state.expiring |= record.message.traits.expires;
         self.state.body_bytes += record.message.body.len() as u64;
         self.state.live.try_push(index).expect("numbers ascend");
+        if self.unbroken.end != record.seq {
+            self.unbroken.start = record.seq;
+        }
+        self.unbroken.end = record.seq + 1;
         if keep {
             self.dirty = true;
         } else {
@@ -227,6 +247,9 @@ impl Segment {
 
     /// Returns how many were live.
     pub fn settle(&mut self, range: &Range<u64>) -> u64 {
+        if range.start < self.unbroken.end {
+            self.unbroken.start = range.end.clamp(self.unbroken.start, self.unbroken.end);
+        }
         self.state.live.remove_range(self.index(range.start)..self.index(range.end))
     }
 
@@ -243,8 +266,40 @@ impl Segment {
     }
 
     fn first_live(&self, from: u64) -> Option<u64> {
+        if self.unbroken.contains(&from) {
+            return Some(from);
+        }
         let (live, index) = (&self.state.live, self.index(from));
         let found = if live.contains(index) { index } else { live.range(index..).next()? };
         Some(self.state.first_seq + u64::from(found))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Parts;
+
+    #[test]
+    fn the_unbroken_run_agrees_with_the_bitmap() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let message = Parts { traits: Default::default(), route: b"", properties: b"", body: b"" };
+        for _ in 0..100 {
+            let (mut segment, mut seq) = (Segment::new(7, 10), 10);
+            for _ in 0..100 {
+                let probe = random.u64(..seq + 5);
+                match random.u8(..10) {
+                    0 => segment = Segment::recovered(segment.state),
+                    1 => _ = segment.settle(&(probe..probe + random.u64(..9))),
+                    2 => seq += 1,
+                    _ => {
+                        let record = SegmentRecord { seq, at: Time(0), message };
+                        segment.add(Place::start_of(7), &mut Vec::new(), &record, true);
+                        seq += 1;
+                    }
+                }
+                assert_eq!(segment.first_live(probe), segment.live().find(|seq| *seq >= probe));
+            }
+        }
     }
 }

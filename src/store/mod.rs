@@ -70,21 +70,14 @@ pub struct Store {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaneKey(usize);
 
-#[derive(Clone, Debug)]
-pub struct Stored {
-    pub seq: u64,
-    pub at: Time,
-    pub message: Message,
-}
-
 #[derive(Debug)]
 pub enum Found {
-    Message(Stored),
-    /// The message with this number is damaged. The caller settles it.
-    Lost(u64),
+    /// With the time when it came.
+    Message(Time, Message),
     /// The queue is woken once the message is in memory.
     Paging,
-    End,
+    /// It is damaged, or was settled. The caller settles it.
+    Lost,
 }
 
 /// A message's copies that `log_enqueue` has yet to log.
@@ -155,28 +148,27 @@ impl Store {
         self.log.append(&Record::Enqueue { at, copies, message });
     }
 
-    /// The first unsettled message whose number is at least `from`.
-    #[inline]
-    pub fn first_from(&mut self, key: LaneKey, from: u64) -> Found {
+    /// Reads an unsettled message.
+    #[inline(always)]
+    pub fn get(&mut self, key: LaneKey, seq: u64) -> Found {
         let lane = &mut self.lanes[key.0];
-        lane.read_at = from;
-        let Some((index, seq)) = lane.first_spilled(from) else {
-            lane.read_at = from.max(lane.spilled_to);
-            return lane.tail.first_from(from).map_or(Found::End, |(seq, entry)| {
-                Found::Message(Stored { seq, at: entry.at, message: entry.message.clone() })
-            });
+        lane.read_at = seq;
+        let Some((index, _)) = lane.first_spilled(seq).filter(|(_, found)| *found == seq) else {
+            let entry = lane.tail.get(seq);
+            return entry
+                .map_or(Found::Lost, |entry| Found::Message(entry.at, entry.message.clone()));
         };
         let segment = &lane.segments[index];
         // Now and then is enough, and spares most reads a lookup.
-        if let Some(next) =
-            lane.segments.get(index + 1).filter(|_| segment.index(seq).is_multiple_of(64))
+        if segment.index(seq).is_multiple_of(64)
+            && let Some(next) = lane.segments.get(index + 1)
         {
             self.segments.read_ahead(lane.file(next), next.state.len, &mut self.jobs);
         }
         self.segments.read(lane.file(segment), segment.state.len, seq, &mut self.jobs)
     }
 
-    /// The number of that message, without reading it.
+    /// The lowest unsettled number from `from` on.
     #[inline]
     pub fn first_unsettled(&self, key: LaneKey, from: u64) -> Option<u64> {
         self.lanes[key.0].first_unsettled(from)

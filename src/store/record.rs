@@ -1,5 +1,5 @@
-//! What the files hold. Records are encoded with postcard, so the order of variants and fields is
-//! part of the format: see `docs/storage-format.md`.
+//! What the files hold. A log's records are encoded with postcard, so the order of variants and
+//! fields is part of the format: see `docs/storage-format.md`.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::file::{LaneId, LogId};
 use super::notes::{Dead, Death, Note, Seen};
 use crate::base::{QueueId, Time};
-use crate::message::Parts;
+use crate::message::{Parts, Reader, Traits};
 use crate::topology::Change;
 
 /// The first four bytes of the first frame of every file.
@@ -161,10 +161,60 @@ pub struct SegmentState {
 }
 
 /// Every frame of a segment but the first, which holds the format version.
-#[derive(Debug, Serialize, Deserialize)]
+///
+/// Its fields have fixed widths, since decoding varints would be a tenth of the cost of a delivery.
+#[derive(Debug)]
 pub struct SegmentRecord<'a> {
     pub seq: u64,
     pub at: Time,
-    #[serde(borrow)]
     pub message: Parts<'a>,
+}
+
+impl<'a> SegmentRecord<'a> {
+    #[inline]
+    pub fn encode(&self, buffer: &mut Vec<u8>) {
+        let Parts { traits, route, properties, body } = self.message;
+        buffer.extend_from_slice(&self.seq.to_le_bytes());
+        buffer.extend_from_slice(&self.at.0.to_le_bytes());
+        buffer.extend_from_slice(&traits.to_bytes());
+        buffer.extend_from_slice(&(route.len() as u16).to_le_bytes());
+        buffer.extend_from_slice(route);
+        // A length between two parts also tells `Message::detach` that they lie in a shared buffer.
+        buffer.extend_from_slice(&(properties.len() as u32).to_le_bytes());
+        buffer.extend_from_slice(properties);
+        buffer.extend_from_slice(body);
+    }
+
+    #[inline]
+    pub fn decode(payload: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(payload);
+        let seq = u64::from_le_bytes(reader.array()?);
+        let at = Time(u64::from_le_bytes(reader.array()?));
+        let traits = Traits::from_bytes(reader.array()?);
+        let route_len = u16::from_le_bytes(reader.array()?);
+        let route = reader.take(route_len.into())?;
+        let properties_len = u32::from_le_bytes(reader.array()?);
+        let properties = reader.take(properties_len as usize)?;
+        Some(Self { seq, at, message: Parts { traits, route, properties, body: reader.0 } })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_record_has_the_documented_layout() {
+        let traits = Traits { persistent: true, has_died: true, priority: 5, ..Traits::default() };
+        let message = Parts { traits, route: b"\0\x01k", properties: b"pp", body: b"body" };
+        let mut bytes = Vec::new();
+        SegmentRecord { seq: 1, at: Time(2), message }.encode(&mut bytes);
+
+        let numbers = b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0";
+        assert_eq!(bytes, [&numbers[..], b"\x09\x05\x03\0\0\x01k\x02\0\0\0ppbody"].concat());
+        let mut again = Vec::new();
+        SegmentRecord::decode(&bytes).unwrap().encode(&mut again);
+        assert_eq!(again, bytes);
+        assert!((0..bytes.len() - 4).all(|len| SegmentRecord::decode(&bytes[..len]).is_none()));
+    }
 }

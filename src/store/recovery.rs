@@ -255,7 +255,7 @@ impl Gathered {
         let place = Place::start_of(file.salt);
         check_version(File::Segment(file), place.frame_at(&bytes, 0))?;
         for frame in place.frames(&bytes, from.max(1)) {
-            if let Ok(SegmentRecord { seq, at, message }) = postcard::from_bytes(frame.payload)
+            if let Some(SegmentRecord { seq, at, message }) = SegmentRecord::decode(frame.payload)
                 && message.traits.persistent
                 && seq < SEQ_END / 2
             {
@@ -324,7 +324,7 @@ impl GatheredLane {
         if let Some(state) = self.state {
             lane.spilled_to = state.spilled_to;
             let segments = state.segments.into_iter();
-            lane.segments = segments.map(|state| Segment { state, ..Default::default() }).collect();
+            lane.segments = segments.map(Segment::recovered).collect();
         }
         for range in &self.settled {
             let overlapping = lane.segments.range_mut(lane.segment_of(range.start)..);

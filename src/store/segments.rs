@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::Found;
 use super::disk::Job;
 use super::file::{File, SegmentFile};
 use super::frame::Place;
 use super::record::SegmentRecord;
-use super::{Found, Stored};
 use crate::base::IndexMap;
 use crate::message::Message;
 
@@ -45,6 +45,11 @@ struct Open {
     unwanted: bool,
 }
 
+enum Miss {
+    NotInMemory,
+    Damaged { offset: usize },
+}
+
 /// Far below the kernel's usual limit of 65,530 for a whole process, even on many shards.
 const MAPPINGS_MAX: usize = 512;
 const INDEX_STRIDE: usize = 8 << 10;
@@ -77,45 +82,25 @@ impl Segments {
     }
 
     /// Reads a message that the file, of length `len`, is known to hold.
+    ///
+    /// Inlined so that the message is built where it is wanted. Moving one that has only just been
+    /// written stalls the processor.
+    #[inline(always)]
     pub fn read(&mut self, file: SegmentFile, len: usize, seq: u64, jobs: &mut Vec<Job>) -> Found {
-        if self.open.get_index(self.last_read).is_none_or(|(found, _)| *found != file) {
-            let entry = self.open.entry(file);
-            self.last_read = entry.index();
-            entry.or_default();
-        }
-        let open = &mut self.open[self.last_read];
-        open.recently_used = true;
-        let mut offset = open.offset_before(seq);
-        'windows: while offset < len {
-            let Some((base, window, end)) =
-                window(&open.map, open.mapped_to, &open.unwritten, offset)
-            else {
+        let open = self.open_to_read(file);
+        match open.find(file.salt, len, seq) {
+            Ok((window, SegmentRecord { at, message, .. })) => {
+                Found::Message(at, Message::within(window, message))
+            }
+            Err(Miss::NotInMemory) => {
                 open.page_in(file, len, jobs);
-                return Found::Paging;
-            };
-            for frame in (Place { salt: file.salt, offset: base }).frames(window, offset.max(base))
-            {
-                let decoded = postcard::from_bytes::<SegmentRecord>(frame.payload);
-                let Some(record) = decoded.ok().filter(|_| frame.start > 0) else { continue };
-                if open.index.last().is_none_or(|(_, start)| frame.start >= start + INDEX_STRIDE) {
-                    open.index.push((record.seq, frame.start));
-                }
-                if record.seq > seq {
-                    break 'windows;
-                }
-                offset = frame.end;
-                if record.seq == seq {
-                    let message = Message::within(window, record.message);
-                    open.last = Some((seq, frame.start..frame.end));
-                    return Found::Message(Stored { seq, at: record.at, message });
-                }
+                Found::Paging
             }
-            if end >= len {
-                break;
+            Err(Miss::Damaged { offset }) => {
+                open.set_aside(file, offset, jobs);
+                Found::Lost
             }
-            offset = end;
         }
-        open.lose(file, offset, seq, jobs)
     }
 
     /// Starts to page in a file that will soon be read.
@@ -164,6 +149,18 @@ impl Segments {
         self.remove_if_unused(file, jobs);
     }
 
+    #[inline]
+    fn open_to_read(&mut self, file: SegmentFile) -> &mut Open {
+        if self.open.get_index(self.last_read).is_none_or(|(found, _)| *found != file) {
+            let entry = self.open.entry(file);
+            self.last_read = entry.index();
+            entry.or_default();
+        }
+        let open = &mut self.open[self.last_read];
+        open.recently_used = true;
+        open
+    }
+
     fn start_append(&mut self, jobs: &mut Vec<Job>) {
         while let Some(&(file, _)) = self.appends.front() {
             let open = &self.open[&file];
@@ -193,6 +190,41 @@ impl Segments {
 }
 
 impl Open {
+    /// A message's record, and the bytes that it lies in.
+    fn find(
+        &mut self,
+        salt: u64,
+        len: usize,
+        seq: u64,
+    ) -> Result<(&Bytes, SegmentRecord<'_>), Miss> {
+        let mut offset = self.offset_before(seq);
+        while offset < len {
+            let (base, window, end) = window(&self.map, self.mapped_to, &self.unwritten, offset)
+                .ok_or(Miss::NotInMemory)?;
+            let place = Place { salt, offset: base };
+            let Some(frame) = place.frame_from(window, offset.max(base)) else {
+                if end >= len {
+                    break;
+                }
+                offset = end;
+                continue;
+            };
+            if let Some(record) = SegmentRecord::decode(frame.payload).filter(|_| frame.start > 0) {
+                if self.index.last().is_none_or(|(_, start)| frame.start >= start + INDEX_STRIDE) {
+                    self.index.push((record.seq, frame.start));
+                }
+                if record.seq > seq {
+                    break;
+                } else if record.seq == seq {
+                    self.last = Some((seq, frame.start..frame.end));
+                    return Ok((window, record));
+                }
+            }
+            offset = frame.end;
+        }
+        Err(Miss::Damaged { offset })
+    }
+
     /// Where to start looking for a message.
     #[inline]
     fn offset_before(&self, seq: u64) -> usize {
@@ -218,13 +250,12 @@ impl Open {
         }
     }
 
-    fn lose(&mut self, file: SegmentFile, offset: usize, seq: u64, jobs: &mut Vec<Job>) -> Found {
+    fn set_aside(&mut self, file: SegmentFile, offset: usize, jobs: &mut Vec<Job>) {
         if !std::mem::replace(&mut self.damaged, true) {
             tracing::error!(%file, offset, "damaged messages are skipped; the file is set aside");
             self.jobs += 1;
             jobs.push(Job::SetAside(File::Segment(file)));
         }
-        Found::Lost(seq)
     }
 }
 

@@ -228,9 +228,8 @@ impl Store {
         let place = new.begin(&mut bytes);
         for seq in old.live() {
             match self.segments.read(sparse.file, old.state.len, seq, &mut self.jobs) {
-                Found::Message(stored) => {
-                    let record =
-                        SegmentRecord { seq, at: stored.at, message: stored.message.parts() };
+                Found::Message(at, message) => {
+                    let record = SegmentRecord { seq, at, message: message.parts() };
                     new.add(place, &mut bytes, &record, !old.transient.contains(old.index(seq)));
                 }
                 Found::Paging => {
@@ -238,7 +237,7 @@ impl Store {
                     return false;
                 }
                 // The queue learns of the loss when it gets there.
-                Found::Lost(_) | Found::End => return false,
+                Found::Lost => return false,
             }
         }
         new.finish();

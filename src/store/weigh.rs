@@ -24,7 +24,8 @@ impl Lane {
             let bytes =
                 unless_missing(disk.map(&file.to_string())).map_err(RecoveryError::at(file))?;
             for frame in Place::start_of(file.salt).frames(&bytes, 1) {
-                if let Ok(SegmentRecord { seq, message, .. }) = postcard::from_bytes(frame.payload)
+                if let Some(SegmentRecord { seq, message, .. }) =
+                    SegmentRecord::decode(frame.payload)
                     && segment.state.live.contains(segment.index(seq))
                     && counts(seq)
                 {
