@@ -8,14 +8,16 @@ FUZZ_SECONDS ?= 300
 # The layers under test have no unsafe code, so `address` would mostly slow them down.
 FUZZ_SANITIZER ?= none
 
+# Assertions and overflow checks stay on. The standard library's checks of its own unsafe code do not.
+fuzz_run = RUSTFLAGS=-Zub-checks=no cargo +nightly fuzz run --sanitizer $(FUZZ_SANITIZER) \
+	--codegen-units 16
 fuzz_targets := fuzz-frames fuzz-recovery
 
 .PHONY: fuzz lint-fuzz $(fuzz_targets)
 fuzz: $(fuzz_targets)
 
 $(fuzz_targets): fuzz-%: fuzz/Cargo.lock
-	cargo +nightly fuzz run --sanitizer $(FUZZ_SANITIZER) --codegen-units 16 $* -- \
-		-max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=20 $(ARGS)
+	$(fuzz_run) $* -- -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=20 $(ARGS)
 
 lint-fuzz: fuzz/Cargo.lock
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
