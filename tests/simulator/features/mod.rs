@@ -36,8 +36,9 @@ pub fn together(seed: u64) -> Tally {
         world = story.start(disk, model.restarted());
     }
     work(&mut story, &mut world);
-    while world.has_clients() {
-        assert!(world.step(), "the broker is idle, and a client waits");
+    wait_for_clients(&mut world);
+    if story.dice.one_in(2) {
+        replace_a_queue(&mut story, &mut world);
     }
     if (0..STEPS_TO_REST).any(|_| !world.step()) {
         attach(Operator::counting(), &mut story, &mut world);
@@ -90,6 +91,23 @@ fn work(story: &mut Story, world: &mut World<Ledger>) {
             audit(story, disk, &world.model);
             story.tally.add("power cuts", 1);
         }
+    }
+}
+
+/// Letters that wait for room outlive their queue only until the broker stops, so no stop follows.
+fn replace_a_queue(story: &mut Story, world: &mut World<Ledger>) {
+    let plan = world.model.plan.clone();
+    let makes_letters = |queue: &_| plan.queue(*queue).dead_letters_to.is_some();
+    let queues: Vec<_> = plan.queue_ids().filter(makes_letters).collect();
+    if !queues.is_empty() {
+        attach(Operator::replacing(story.dice.pick(&queues)), story, world);
+        wait_for_clients(world);
+    }
+}
+
+fn wait_for_clients(world: &mut World<Ledger>) {
+    while world.has_clients() {
+        assert!(world.step(), "the broker is idle, and a client waits");
     }
 }
 

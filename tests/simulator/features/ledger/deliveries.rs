@@ -76,10 +76,7 @@ impl Ledger {
     fn check_return(&mut self, id: MessageId) {
         let message = self.message(id);
         let stay = &message.stay;
-        let is_turned_away =
-            message.answer == Some(Answer::TurnedAway) && stay.queue == message.draft.queue;
-        let is_dead = is_turned_away || stay.binding_verdict() == Some(Verdict::Reject);
-        assert!(!is_dead, "{id:?} is dead, and its queue delivers it: {message:?}");
+        assert!(!message.is_dead(), "{id:?} is dead, and its queue delivers it: {message:?}");
         let Some(settlement) = stay.settlement else { return };
         let retry = self.plan.queue(stay.queue).retry;
         let retry = retry.filter(|retry| match stay.binding_verdict() {

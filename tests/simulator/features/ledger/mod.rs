@@ -250,6 +250,15 @@ impl Ledger {
     }
 }
 
+impl Message {
+    /// Whether it is known to have died in the queue in which it was last seen.
+    fn is_dead(&self) -> bool {
+        let is_turned_away =
+            self.answer == Some(Answer::TurnedAway) && self.stay.queue == self.draft.queue;
+        is_turned_away || self.stay.binding_verdict() == Some(Verdict::Reject)
+    }
+}
+
 fn number_in(headers: &FieldTable, key: &str) -> Option<usize> {
     headers.inner().get(key).map(|value| match value {
         AMQPValue::LongLongInt(number) => *number as usize,

@@ -1,4 +1,5 @@
 //! Declares the plan's queues and its delayed exchange, or asks each queue for its length.
+//! It may delete a queue first.
 
 use amq_protocol::protocol::queue::{self, AMQPMethod};
 use amq_protocol::protocol::{AMQPClass, exchange};
@@ -11,18 +12,24 @@ use crate::world::{Cx, Heard, Next, Role};
 #[derive(Debug)]
 pub struct Operator {
     only_counts: bool,
+    deletes: Option<QueueId>,
     /// How many answers are to come, once it has asked.
     awaited: Option<usize>,
 }
 
 impl Operator {
     pub fn declaring() -> Self {
-        Self { only_counts: false, awaited: None }
+        Self { only_counts: false, deletes: None, awaited: None }
+    }
+
+    /// Deletes a queue that has no clients, and declares it again.
+    pub fn replacing(queue: QueueId) -> Self {
+        Self { deletes: Some(queue), ..Self::declaring() }
     }
 
     /// For a broker that is idle.
     pub fn counting() -> Self {
-        Self { only_counts: true, awaited: None }
+        Self { only_counts: true, ..Self::declaring() }
     }
 
     /// Returns how many answers to expect.
@@ -31,6 +38,10 @@ impl Operator {
         let mut declare = exchange::Declare { exchange, kind, durable: true, ..Default::default() };
         declare.arguments.insert("x-delayed-type".into(), text("direct"));
         let mut methods = vec![AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare))];
+        if let Some(id) = self.deletes {
+            let delete = queue::Delete { queue: id.name().into(), ..Default::default() };
+            methods.push(AMQPClass::Queue(AMQPMethod::Delete(delete)));
+        }
         for id in model.plan.queue_ids() {
             let [queue, routing_key] = [id.name(), id.name()].map(Into::into);
             let exchange = DELAYED_EXCHANGE.into();
@@ -65,5 +76,8 @@ impl Role<Ledger> for Operator {
             _ => panic!("the operator has heard {heard:?}"),
         }
         self.awaited = self.awaited.map(|awaited| awaited - 1);
+        if let (Some(0), Some(queue)) = (self.awaited, self.deletes) {
+            cx.model.replaced(queue);
+        }
     }
 }
