@@ -35,7 +35,7 @@ fn rig_after(shards: usize, frames: &[Vec<u8>]) -> Rig {
 
 /// Sends `frames` as peer 0, and checks that they caused this many deliveries.
 fn exchange(rig: &mut Rig, frames: &[u8], deliveries: usize) {
-    let delivered = |rig: &Rig| rig.shards[0].counts().delivered as usize;
+    let delivered = |rig: &Rig| rig.shards[0].counts().clients.traffic.deliveries() as usize;
     let before = delivered(rig);
     rig.send(0, frames);
     rig.peers[0].received.clear();

@@ -1,44 +1,42 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use amq_protocol::protocol::connection::{self, AMQPMethod};
 use amq_protocol::types::{AMQPValue, FieldTable};
 
-use super::Context;
 use super::link::{Client, Link};
-use crate::base::Refusal;
+use super::{Context, Profile, method};
+use crate::base::{Name, Refusal, Seat};
 use crate::config::FRAME_SIZE_MIN;
 use crate::message::Table;
+use crate::topology::{Limit, Proof};
 
 /// What the broker is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     StartOk,
     TuneOk,
-    Open(Tuning),
+    Open,
 }
 
 #[derive(Debug)]
 pub enum Progress {
     Next(Step),
-    Done(Tuning, Seat),
+    /// The client is to hear the verdict after the delay.
+    Judged {
+        is_admitted: bool,
+        delay: Duration,
+    },
+    Done(Seats),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tuning {
-    pub channel_max: u16,
-    pub heartbeat: Duration,
-}
-
-/// A place within `limits.connections`, held until it is dropped.
-#[derive(Debug)]
-pub struct Seat(Arc<AtomicUsize>);
+/// Its places within the limits on connections: the broker's, its vhost's and its user's.
+pub type Seats = [Seat; 3];
 
 /// The RabbitMQ whose behaviour is offered. Clients parse it and change what they declare.
-const RABBITMQ_VERSION: &str = "4.2.0";
+pub const RABBITMQ_VERSION: &str = "4.2.0";
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
@@ -50,9 +48,10 @@ const CAPABILITIES: [&str; 9] = [
     "per_consumer_qos",
     "publisher_confirms",
 ];
-const GUEST: &str = "guest";
+/// Each connection keeps what its client said of itself, for operators to see.
+const CLIENT_PROPERTIES_MAX: usize = 16 << 10;
 
-pub fn start() -> AMQPMethod {
+pub fn start(profile: &Profile) -> AMQPMethod {
     let text = |text: &str| AMQPValue::LongString(text.into());
     let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
     for name in CAPABILITIES {
@@ -71,8 +70,20 @@ pub fn start() -> AMQPMethod {
         version_major: 0,
         version_minor: 9,
         server_properties,
-        mechanisms: "PLAIN AMQPLAIN".into(),
+        mechanisms: match certified_user(profile) {
+            Some(_) => "PLAIN AMQPLAIN EXTERNAL".into(),
+            None => "PLAIN AMQPLAIN".into(),
+        },
         locales: "en_US".into(),
+    })
+}
+
+pub fn tune(cx: &Context) -> AMQPMethod {
+    let limits = &cx.config.limits;
+    AMQPMethod::Tune(connection::Tune {
+        channel_max: limits.channels as u16,
+        frame_max: limits.frame_size as u32,
+        heartbeat: cx.config.heartbeat.as_secs() as u16,
     })
 }
 
@@ -80,59 +91,76 @@ impl Step {
     pub fn advance(
         self,
         method: AMQPMethod,
-        is_loopback: bool,
         link: &mut Link,
         cx: &Context,
     ) -> Result<Progress, Refusal> {
-        let limits = &cx.config.limits;
-        let (channel_max, frame_max) = (limits.channels as u16, limits.frame_size as u32);
+        let (profile, limits) = (Arc::make_mut(&mut link.profile), &cx.config.limits);
         match (self, method) {
             (Self::StartOk, AMQPMethod::StartOk(start)) => {
                 link.client = describe(&start.client_properties);
-                let credentials = credentials(start.mechanism.as_str(), start.response.as_bytes());
-                if credentials != Some((GUEST.as_bytes(), GUEST.as_bytes())) || !is_loopback {
-                    return Err(Refusal::LoginRefused(start.mechanism.to_string()));
-                }
-                link.user = GUEST.into();
-                let heartbeat = cx.config.heartbeat.as_secs() as u16;
-                let tune = connection::Tune { channel_max, frame_max, heartbeat };
-                link.output.method(0, AMQPMethod::Tune(tune));
-                Ok(Progress::Next(Self::TuneOk))
+                let properties = method::table(&start.client_properties, limits.table_depth).ok();
+                let properties = properties.filter(|table| table.0.len() <= CLIENT_PROPERTIES_MAX);
+                profile.client_properties = properties.unwrap_or_default();
+                profile.mechanism = start.mechanism.as_str().into();
+                log_in(profile, start.response.as_bytes(), cx)
             }
             (Self::TuneOk, AMQPMethod::TuneOk(tune)) => {
-                let frame_max =
+                let (frame_max, channel_max) = (limits.frame_size as u32, limits.channels as u32);
+                profile.frame_max =
                     agree("frame_max", tune.frame_max, FRAME_SIZE_MIN as u32, frame_max)?;
-                let channels =
-                    agree("channel_max", tune.channel_max.into(), 1, channel_max.into())?;
-                link.output.frame_max = frame_max as usize;
-                let heartbeat = Duration::from_secs(tune.heartbeat.into());
-                Ok(Progress::Next(Self::Open(Tuning { channel_max: channels as u16, heartbeat })))
+                profile.channel_max =
+                    agree("channel_max", tune.channel_max.into(), 1, channel_max)? as u16;
+                profile.heartbeat = Duration::from_secs(tune.heartbeat.into());
+                link.output.frame_max = profile.frame_max as usize;
+                Ok(Progress::Next(Self::Open))
             }
-            (Self::Open(tuning), AMQPMethod::Open(open)) => {
-                if open.virtual_host.as_str() != "/" {
-                    return Err(Refusal::UnknownVhost(open.virtual_host.to_string()));
-                }
-                let seat = Seat::take(&cx.seats_taken, limits.connections.unwrap_or(usize::MAX))?;
+            (Self::Open, AMQPMethod::Open(open)) => {
+                link.vhost = cx.topology.vhost_key(open.virtual_host.as_str())?;
+                profile.vhost = cx.topology[link.vhost].name.clone();
+                let seats = take_seats(link, cx)?;
+                link.review(&cx.topology);
                 link.output.method(0, AMQPMethod::OpenOk(connection::OpenOk {}));
-                Ok(Progress::Done(tuning, seat))
+                Ok(Progress::Done(seats))
             }
             _ => Err(Refusal::InvalidCommand("unexpected method during the handshake")),
         }
     }
 }
 
-impl Seat {
-    fn take(taken: &Arc<AtomicUsize>, limit: usize) -> Result<Self, Refusal> {
-        let seated = taken.fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1));
-        let full = |_| Refusal::LimitReached { what: "connection", limit };
-        seated.map(|_| Self(taken.clone())).map_err(full)
-    }
+fn log_in(profile: &mut Profile, response: &[u8], cx: &Context) -> Result<Progress, Refusal> {
+    let claim = match &*profile.mechanism {
+        "EXTERNAL" => certified_user(profile).map(|user| (user.clone(), Proof::Certificate)),
+        other => credentials(other, response).map(|(user, it)| (user.into(), Proof::Password(it))),
+    };
+    let (user, proof) = claim.ok_or_else(|| Refusal::LoginRefused(profile.mechanism.clone()))?;
+    let peer = profile.ends.peer.ip().to_canonical();
+    let login =
+        cx.door.logins.check(&cx.topology, (&user, proof), (peer, peer.is_loopback()), cx.now);
+    profile.user = user;
+    Ok(Progress::Judged { is_admitted: login.user.is_some(), delay: login.delay })
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
+fn certified_user(profile: &Profile) -> Option<&Name> {
+    profile.security.as_ref()?.certificate.as_ref()?.user.as_ref()
+}
+
+fn take_seats(link: &Link, cx: &Context) -> Result<Seats, Refusal> {
+    let (user, vhost) = (&link.profile.user, &cx.topology[link.vhost]);
+    let refused =
+        |reason| Refusal::VhostRefused { vhost: vhost.name.clone(), user: user.clone(), reason };
+    let account = cx.topology.accounts.get(user).filter(|_| vhost.permissions.contains_key(user));
+    let account = account.ok_or_else(|| refused(String::new()))?;
+    let own = [
+        ("", &vhost.spec.connections, &vhost.limits),
+        ("user ", &account.user.connections, &account.limits),
+    ];
+    let [in_vhost, of_user] = own.map(|(whose, tally, limits)| {
+        let seat = tally.take_seat(limits.get(&Limit::Connections).copied());
+        seat.map_err(|limit| refused(format!(": {whose}connection limit ({limit}) is reached")))
+    });
+    let in_broker = cx.door.connections.take_seat(cx.config.limits.connections);
+    let in_broker = in_broker.map_err(|limit| Refusal::LimitReached { what: "connection", limit });
+    Ok([in_vhost?, of_user?, in_broker?])
 }
 
 fn describe(properties: &FieldTable) -> Client {

@@ -1,17 +1,25 @@
 //! What a connection's channels share: its output, its user and its credit in both directions.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
-use super::{Context, Output};
-use crate::base::{ChannelId, ConnectionId, Name, ShardId};
+use super::rights::Rights;
+use super::watch::ACK_CHECKS;
+use super::{Context, Ends, Output, Profile};
+use crate::base::{ChannelId, ConnectionId, Name, Refusal, ShardId};
 use crate::mail::{Post, Request};
 use crate::queue::DELIVERY_WINDOW;
+use crate::topology::{Command, Order, Topology, VhostKey};
 
 #[derive(Debug)]
 pub struct Link {
     pub id: ConnectionId,
     pub output: Output,
-    pub user: Name,
+    pub profile: Arc<Profile>,
+    pub vhost: VhostKey,
+    pub rights: Rights,
     pub client: Client,
     /// The weight of the publishes that queues have yet to accept.
     pub in_flight: usize,
@@ -23,6 +31,8 @@ pub struct Link {
     delivering: usize,
     /// Counts the checks for overdue acks, and stands still while the socket is not read.
     pub ack_clock: u32,
+    /// The time between those checks. It only shrinks, so no delivery seems older than it is.
+    pub ack_step: Duration,
     pub has_unacked: bool,
     pub has_exclusive_queues: bool,
     /// The channel that has just acted is closed, and its number is free.
@@ -52,22 +62,44 @@ const SHARD_PUBLISH_WINDOW: usize = 64 << 20;
 const REPLIES_MAX: usize = 4 << 20;
 
 impl Link {
-    pub fn new(id: ConnectionId, frame_max: usize) -> Self {
+    pub fn new(id: ConnectionId, ends: Ends, cx: &Context) -> Self {
         Self {
             id,
-            output: Output::new(frame_max),
-            user: "".into(),
+            output: Output::new(cx.config.limits.frame_size),
+            profile: Arc::new(Profile { ends, connected_at: cx.now, ..Profile::default() }),
+            vhost: VhostKey::default(),
+            rights: Rights::default(),
             client: Client::default(),
             in_flight: 0,
             assembling: 0,
             owed: SmallVec::new(),
             delivering: 0,
             ack_clock: 0,
+            ack_step: cx.config.limits.unacked_time / ACK_CHECKS,
             has_unacked: false,
             has_exclusive_queues: false,
             channel_ended: false,
             acked_on: Shards::default(),
         }
+    }
+
+    /// Forgets what it had found its user to be allowed.
+    pub fn review(&mut self, topology: &Topology) {
+        let user = topology.accounts.get(&self.profile.user).map(|account| &*account.user);
+        self.rights = Rights::new(&self.profile.user, user, &topology[self.vhost]);
+    }
+
+    /// Its user, and whether that one may publish in another's name.
+    #[inline]
+    pub fn sender(&self) -> (&Name, bool) {
+        (&self.profile.user, self.rights.may_impersonate)
+    }
+
+    /// Sends an order to the topology's writer, if the user may give it.
+    pub fn order(&self, from: ChannelId, order: Order, cx: &mut Context) -> Result<(), Refusal> {
+        cx.topology[self.vhost].permit_order(&self.profile.user, &order)?;
+        cx.post.command(Some(from), Command::In(self.profile.vhost.clone(), order));
+        Ok(())
     }
 
     /// The address of the connection itself.

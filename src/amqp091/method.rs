@@ -76,21 +76,26 @@ pub fn reply(refusal: &Refusal) -> (Scope, u16, ShortString) {
     use Refusal::*;
     use Scope::{Channel, Connection};
     let (scope, code, token) = match refusal {
-        Shutdown => (Connection, 320, "CONNECTION_FORCED"),
+        Shutdown | Forced(_) => (Connection, 320, "CONNECTION_FORCED"),
         LoginRefused(_) => (Connection, 403, "ACCESS_REFUSED"),
         MalformedFrame(_) | FrameTooLarge { .. } => (Connection, 501, "FRAME_ERROR"),
         TableTooDeep(_) => (Connection, 502, "SYNTAX_ERROR"),
         InvalidCommand(_) => (Connection, 503, "COMMAND_INVALID"),
         WrongChannel(_) => (Connection, 504, "CHANNEL_ERROR"),
         UnexpectedFrame(_) => (Connection, 505, "UNEXPECTED_FRAME"),
-        UnknownVhost(_) | LimitReached { .. } | BadTuning { .. } | DuplicateTag(_) => {
-            (Connection, 530, "NOT_ALLOWED")
-        }
+        UnknownVhost(_)
+        | VhostRefused { .. }
+        | LimitReached { .. }
+        | BadTuning { .. }
+        | DuplicateTag(_) => (Connection, 530, "NOT_ALLOWED"),
         NotImplemented(_) => (Connection, 540, "NOT_IMPLEMENTED"),
-        ReservedName(..) | DefaultExchange | InternalExchange(_) | ExclusiveUse(_) => {
-            (Channel, 403, "ACCESS_REFUSED")
-        }
-        NotFound(..) | NoQueueDeclared => (Channel, 404, "NOT_FOUND"),
+        ReservedName(..)
+        | DefaultExchange
+        | InternalExchange(_)
+        | ExclusiveUse(_)
+        | Forbidden { .. }
+        | TopicForbidden { .. } => (Channel, 403, "ACCESS_REFUSED"),
+        NotFound(..) | NoQueueDeclared | UnknownUser(_) => (Channel, 404, "NOT_FOUND"),
         Locked(_) => (Channel, 405, "RESOURCE_LOCKED"),
         Inequivalent { .. }
         | InvalidArgument { .. }
@@ -103,6 +108,10 @@ pub fn reply(refusal: &Refusal) -> (Scope, u16, ShortString) {
         | TransactionTooLarge(_)
         | WrongUser { .. }
         | InvalidExpiration(_)
+        | TooManyQueues { .. }
+        | Protected(_)
+        | Invalid(_)
+        | InBatch(..)
         | Precondition(_) => (Channel, 406, "PRECONDITION_FAILED"),
     };
     (scope, code, short(&format!("{token} - {refusal}")))

@@ -8,19 +8,25 @@ mod input;
 mod link;
 mod method;
 mod output;
+mod report;
+mod rights;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use crate::base::{QueueRef, ShardId, Time};
+use crate::base::{QueueRef, ShardId, Tally, Time, Traffic};
 use crate::config::Config;
 use crate::mail::{ConsumerId, Post};
-use crate::topology::Topology;
+use crate::topology::{Logins, Topology};
 
+pub use channel::check_content;
 pub use connection::{Connection, Socket};
+pub use handshake::RABBITMQ_VERSION;
 pub use input::ReadBuffers;
 pub use output::Output;
+pub use report::{
+    Certificate, ChannelReport, Churn, ConnectionReport, ConsumerReport, Ends, Profile, Security,
+};
 
 /// A shard, as its connections see it.
 #[derive(Debug)]
@@ -33,13 +39,28 @@ pub struct Context {
     pub shortage: Option<Shortage>,
     /// The weight of the publishes that queues have yet to accept.
     pub in_flight: usize,
-    pub published: u64,
-    pub delivered: u64,
-    /// Open connections on all shards.
-    seats_taken: Arc<AtomicUsize>,
+    pub counts: ClientCounts,
+    door: Door,
     last_consumer: ConsumerId,
     random: fastrand::Rng,
     route: Vec<QueueRef>,
+}
+
+/// What all shards share in letting clients in.
+#[derive(Clone, Debug)]
+pub struct Door {
+    pub logins: Arc<Logins>,
+    pub connections: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClientCounts {
+    pub traffic: Traffic,
+    /// Publishes on channels in confirm mode.
+    pub confirms_asked: u64,
+    pub queue_declares: u64,
+    pub connections: Churn,
+    pub channels: Churn,
 }
 
 /// Why publishers must wait.
@@ -53,7 +74,7 @@ impl Context {
     pub fn new(
         config: Arc<Config>,
         (shard, shards): (ShardId, usize),
-        seats_taken: Arc<AtomicUsize>,
+        door: Door,
         seed: u64,
     ) -> Self {
         Self {
@@ -63,9 +84,8 @@ impl Context {
             buffers: ReadBuffers::new(config.limits.frame_size),
             shortage: None,
             in_flight: 0,
-            published: 0,
-            delivered: 0,
-            seats_taken,
+            counts: ClientCounts::default(),
+            door,
             last_consumer: ConsumerId(u64::from(shard.0) << 48),
             random: fastrand::Rng::with_seed(seed),
             route: Vec::new(),

@@ -23,7 +23,7 @@ pub enum Pulse {
 
 /// Two whole intervals, as the specification has it, at two checks an interval.
 const SILENT_CHECKS_MAX: u32 = 4;
-/// How many checks make up `limits.unacked_time`.
+/// How many checks make up the shortest of a connection's ack timeouts.
 pub const ACK_CHECKS: u32 = 16;
 
 impl Heartbeat {

@@ -30,13 +30,25 @@ pub struct ChannelId {
 }
 
 impl ChannelId {
+    /// An address that is no connection's, for the answer to an operator's request.
+    pub fn operator(shard: ShardId, ticket: u32) -> Self {
+        let connection = ConnectionId { shard, slot: u32::MAX, serial: 0 };
+        Self { connection, number: 0, serial: ticket }
+    }
+
+    pub fn ticket(self) -> Option<u32> {
+        (self.connection.slot == u32::MAX).then_some(self.serial)
+    }
+
     pub fn shard(self) -> ShardId {
         self.connection.shard
     }
 }
 
 /// Never reused: the high bits are the epoch in which the queue was declared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct QueueId(pub u64);
 
 impl QueueId {

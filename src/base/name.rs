@@ -1,4 +1,4 @@
-//! The name of an exchange or a queue.
+//! The name of a vhost, a user, an exchange or a queue.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -9,13 +9,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// Hashes as bytes, so that a map of names is searched straight from a frame.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Name(Arc<str>);
 
 impl Name {
     pub fn generate(prefix: &str, random: &mut fastrand::Rng) -> Self {
         let suffix = std::iter::repeat_with(|| random.alphanumeric()).take(22);
         Self(prefix.chars().chain(suffix).collect::<String>().into())
+    }
+
+    /// The name of a queue or an exchange, without the line breaks that RabbitMQ strips.
+    pub fn declared(given: &str) -> Self {
+        Self(given.replace(['\r', '\n'], "").into())
     }
 }
 

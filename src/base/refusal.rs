@@ -10,14 +10,33 @@ pub enum Kind {
     Queue,
 }
 
+/// The exchange or the queue that a refusal is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    pub kind: Kind,
+    pub vhost: Name,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Configure,
+    Write,
+    Read,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("broker forced connection closure with reason 'shutdown'")]
     Shutdown,
+    #[error("{0}")]
+    Forced(String),
     #[error("Login was refused using authentication mechanism {0}")]
-    LoginRefused(String),
+    LoginRefused(Name),
     #[error("vhost {0} not found")]
-    UnknownVhost(String),
+    UnknownVhost(Name),
+    #[error("access to vhost '{vhost}' refused for user '{user}'{reason}")]
+    VhostRefused { vhost: Name, user: Name, reason: String },
     #[error("{what} limit ({limit}) is reached")]
     LimitReached { what: &'static str, limit: usize },
     #[error("negotiated {what} = {value} is outside the allowed range, {min} to {max}")]
@@ -40,36 +59,37 @@ pub enum Refusal {
     #[error("attempt to reuse consumer tag '{0}'")]
     DuplicateTag(Name),
 
-    #[error("no {0} '{1}' in vhost '/'")]
-    NotFound(Kind, Name),
+    #[error("no {0}")]
+    NotFound(Subject),
+    #[error("{right} access to {to} refused for user '{user}'")]
+    Forbidden { right: Right, to: Subject, user: Name },
+    #[error("{right} access to topic '{key}' in {to} refused for user '{user}'")]
+    TopicForbidden { right: Right, key: String, to: Subject, user: Name },
     #[error("no previously declared queue")]
     NoQueueDeclared,
-    #[error("cannot obtain exclusive access to locked queue '{0}' in vhost '/'")]
-    Locked(Name),
+    #[error("cannot obtain exclusive access to locked {0}")]
+    Locked(Subject),
     #[error("{0} name '{1}' contains reserved prefix 'amq.*'")]
     ReservedName(Kind, Name),
     #[error("operation not permitted on the default exchange")]
     DefaultExchange,
-    #[error("cannot publish to internal exchange '{0}' in vhost '/'")]
-    InternalExchange(Name),
-    #[error("queue '{0}' in vhost '/' in exclusive use")]
-    ExclusiveUse(Name),
+    #[error("cannot publish to internal {0}")]
+    InternalExchange(Subject),
+    #[error("{0} in exclusive use")]
+    ExclusiveUse(Subject),
 
-    #[error(
-        "inequivalent arg '{what}' for {kind} '{name}' in vhost '/': \
-         received {received} but current is {current}"
-    )]
-    Inequivalent { kind: Kind, name: Name, what: String, received: String, current: String },
-    #[error("invalid arg '{argument}' for {kind} '{name}' in vhost '/': {reason}")]
-    InvalidArgument { kind: Kind, name: Name, argument: &'static str, reason: String },
+    #[error("inequivalent arg '{what}' for {of}: received {received} but current is {current}")]
+    Inequivalent { of: Subject, what: &'static str, received: String, current: String },
+    #[error("invalid arg '{argument}' for {of}: {reason}")]
+    InvalidArgument { of: Subject, argument: &'static str, reason: String },
     #[error("unknown exchange type '{0}'")]
     UnknownExchangeType(Name),
-    #[error("{0} '{1}' in vhost '/' in use")]
-    InUse(Kind, Name),
-    #[error("queue '{0}' in vhost '/' not empty")]
-    NotEmpty(Name),
-    #[error("queue '{0}' in vhost '/' is full, so nothing was committed")]
-    QueueFull(Name),
+    #[error("{0} in use")]
+    InUse(Subject),
+    #[error("{0} not empty")]
+    NotEmpty(Subject),
+    #[error("{0} is full, so nothing was committed")]
+    QueueFull(Subject),
     #[error("unknown delivery tag {0}")]
     UnknownTag(u64),
     #[error("message size {size} is larger than configured max size {max}")]
@@ -82,6 +102,41 @@ pub enum Refusal {
     InvalidExpiration(Name),
     #[error("{0}")]
     Precondition(&'static str),
+    #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached")]
+    TooManyQueues { queue: Name, vhost: Name, limit: usize },
+
+    // Only operators meet these.
+    #[error("user {0} not found")]
+    UnknownUser(Name),
+    #[error("vhost {0} is protected from deletion")]
+    Protected(Name),
+    #[error("{0}")]
+    Invalid(String),
+    /// With the index of the command that was refused.
+    #[error("{1}")]
+    InBatch(usize, Box<Refusal>),
+}
+
+impl Subject {
+    pub fn new(kind: Kind, vhost: &Name, name: impl Into<Name>) -> Self {
+        Self { kind, vhost: vhost.clone(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} '{}' in vhost '{}'", self.kind, self.name, self.vhost)
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configure => "configure",
+            Self::Write => "write",
+            Self::Read => "read",
+        })
+    }
 }
 
 impl fmt::Display for Kind {

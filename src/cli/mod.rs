@@ -16,6 +16,8 @@ use clap::Parser;
 enum Command {
     /// Run the broker
     Serve(serve::Options),
+    /// Check the settings that `serve` would run with, and the files that they name
+    CheckConfig(serve::Options),
     /// Verify the data directory of a stopped broker, changing nothing
     CheckData {
         #[arg(value_name = "DIR")]
@@ -32,6 +34,7 @@ type Outcome = Result<(), Box<dyn Error>>;
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(&options),
+        Command::CheckConfig(options) => serve::check(&options),
         Command::CheckData { data_dir } => check_data::run(&data_dir),
         Command::Ctl(options) => ctl::run(&options),
         Command::Completions { shell } => completions::run(shell),

@@ -1,13 +1,18 @@
-//! `leveret serve`.
+//! `leveret serve`, and `leveret check-config`, which takes the same options.
 
 use std::error::Error;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::Mode;
 
 use super::Outcome;
 use crate::config::Config;
-use crate::management;
-use crate::runtime::{Broker, Port};
+use crate::management::{DefinitionsFile, Management};
+use crate::runtime::{Broker, Port, Protocol, Tls};
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,20 +38,36 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Outcome {
     let config = options.config()?;
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    start_logging(&config);
     abort_on_panic();
+    rustix::process::umask(Mode::from_raw_mode(0o077));
 
-    let (amqp, http) =
-        (Port::bind(config.amqp_listen, "--amqp")?, Port::bind(config.http_listen, "--http")?);
-    let ready = format!("leveret ready amqp={} http={}", amqp.address, http.address);
-    let broker = Broker::start(config, amqp)?;
-    management::start(http.listen()?.into(), broker.shards().clone())?;
+    let (tls, definitions) = read_files(&config)?;
+    let wanted = [
+        (config.amqp.plain, Protocol::Amqp),
+        (config.amqp.tls, Protocol::Amqps),
+        (config.http.plain, Protocol::Http),
+        (config.http.tls, Protocol::Https),
+    ];
+    let ports =
+        wanted.into_iter().filter_map(|(address, protocol)| Some(Port::bind(address?, protocol)));
+    let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
+    let listeners: Vec<_> = ports.iter().map(|port| (port.protocol, port.address)).collect();
+    let (amqp, http): (Vec<_>, _) = ports
+        .into_iter()
+        .partition(|port| matches!(port.protocol, Protocol::Amqp | Protocol::Amqps));
+
+    let mut broker = Broker::start(config, tls.clone())?;
+    let management = Management::new(broker.shards().clone(), tls, listeners.clone())?;
+    definitions.map_or(Ok(()), |definitions| management.import(definitions))?;
+    amqp.into_iter().try_for_each(|port| broker.open(port))?;
+    management.serve(http)?;
+
+    let listeners =
+        listeners.iter().map(|(protocol, address)| format!("{}={address} ", protocol.scheme()));
+    let (listeners, shards) = (listeners.collect::<String>(), broker.shards().ids().len());
     // Nobody need be reading.
-    writeln!(stdout(), "{ready} shards={}", broker.shards().count()).ok();
+    writeln!(stdout(), "leveret ready {listeners}shards={shards}").ok();
 
     match broker.run() {
         true => Ok(()),
@@ -56,8 +77,32 @@ pub fn run(options: &Options) -> Outcome {
     }
 }
 
+/// `leveret check-config`.
+pub fn check(options: &Options) -> Outcome {
+    let config = options.config()?;
+    if let (_, Some(definitions)) = read_files(&config)? {
+        definitions.try_on_a_new_broker(&config)?;
+    }
+    Ok(writeln!(stdout(), "the configuration is valid")?)
+}
+
+/// The certificates and the definitions that the settings name.
+fn read_files(config: &Config) -> Fallible<(Option<Arc<Tls>>, Option<DefinitionsFile>)> {
+    let definitions = config.access.definitions_file.as_deref().map(DefinitionsFile::read);
+    Ok((Tls::open(&config.tls)?, definitions.transpose()?))
+}
+
+fn start_logging(config: &Config) {
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(config.log_level)
+        .with_target(false)
+        .log_internal_errors(false);
+    if config.logs_json { logs.json().flatten_event(true).init() } else { logs.init() }
+}
+
 impl Options {
-    fn config(&self) -> Result<Config, Box<dyn Error>> {
+    fn config(&self) -> Fallible<Config> {
         let mut config = Config::default();
         if let Some(path) = &self.config {
             let text = std::fs::read_to_string(path);
@@ -80,6 +125,7 @@ impl Options {
         ] {
             value.iter().try_for_each(|value| config.set(flag, key, value))?;
         }
+        config.check()?;
         Ok(config)
     }
 }

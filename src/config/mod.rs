@@ -2,6 +2,7 @@
 
 mod sources;
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -16,11 +17,49 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// One for each CPU that the process may use, unless set.
     pub shards: Option<usize>,
-    pub amqp_listen: SocketAddr,
-    pub http_listen: SocketAddr,
+    pub amqp: Addresses,
+    pub http: Addresses,
     pub heartbeat: Duration,
     pub log_file_size: usize,
     pub limits: Limits,
+    pub access: Access,
+    pub tls: TlsSettings,
+    pub log_level: tracing::Level,
+    pub logs_json: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addresses {
+    pub plain: Option<SocketAddr>,
+    pub tls: Option<SocketAddr>,
+}
+
+/// Where a new broker's users come from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    pub admin_user: Option<String>,
+    pub admin_password: Option<Secret>,
+    pub definitions_file: Option<PathBuf>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TlsSettings {
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub client_ca: Option<PathBuf>,
+    pub client_certificate_is_optional: bool,
+    pub login_from: LoginFrom,
+}
+
+/// The part of a client's certificate that names its user.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LoginFrom {
+    #[default]
+    DistinguishedName,
+    CommonName,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,19 +81,20 @@ pub struct Limits {
 
 /// The smallest `frame_max` that AMQP allows.
 pub const FRAME_SIZE_MIN: usize = 4 * KIB;
+pub const TIMEOUT_MIN: Duration = Duration::from_millis(10);
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const SECOND: Duration = Duration::from_secs(1);
-const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_hours(87_600);
+const TIMEOUTS: RangeInclusive<Duration> = TIMEOUT_MIN..=Duration::from_hours(87_600);
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             data_dir: "leveret-data".into(),
             shards: None,
-            amqp_listen: (Ipv4Addr::LOCALHOST, 5672).into(),
-            http_listen: (Ipv4Addr::LOCALHOST, 15672).into(),
+            amqp: Addresses { plain: Some((Ipv4Addr::LOCALHOST, 5672).into()), tls: None },
+            http: Addresses { plain: Some((Ipv4Addr::LOCALHOST, 15672).into()), tls: None },
             heartbeat: 60 * SECOND,
             log_file_size: 8 * MIB,
             limits: Limits {
@@ -70,19 +110,90 @@ impl Default for Config {
                 memory: None,
                 disk_free: 256 * MIB,
             },
+            access: Access::default(),
+            tls: TlsSettings::default(),
+            log_level: tracing::Level::INFO,
+            logs_json: false,
         }
+    }
+}
+
+impl Config {
+    /// Refuses a setting that would have no effect without another.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let Self { amqp, http, access, tls, .. } = self;
+        let has_tls_port = amqp.tls.or(http.tls).is_some();
+        let checks_clients =
+            tls.client_certificate_is_optional || tls.login_from != LoginFrom::default();
+        let needs = [
+            (has_tls_port && tls.certificate.is_none(), "a TLS port", "tls.certificate"),
+            (tls.certificate.is_some() && tls.key.is_none(), "tls.certificate", "tls.key"),
+            (tls.key.is_some() && !has_tls_port, "tls.key", "amqp.tls_listen or http.tls_listen"),
+            (tls.client_ca.is_some() && amqp.tls.is_none(), "tls.client_ca", "amqp.tls_listen"),
+            (checks_clients && tls.client_ca.is_none(), "a client certificate", "tls.client_ca"),
+            (amqp.plain.or(amqp.tls).is_none(), "amqp.listen = none", "amqp.tls_listen"),
+            (
+                access.admin_user.is_some() && access.admin_password.is_none(),
+                "access.admin_user",
+                "access.admin_password",
+            ),
+        ];
+        let unmet = needs.into_iter().find(|(is_unmet, ..)| *is_unmet);
+        unmet.map_or(Ok(()), |(_, what, needs)| Err(ConfigError::Incomplete { what, needs }))
+    }
+}
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
     }
 }
 
 /// Reads a setting's text into the configuration, or says what was expected instead.
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
-const SETTINGS: [(&str, Setter); 17] = [
+const SETTINGS: &[(&str, Setter)] = &[
     ("data_dir", |c, v| path(v).map(|v| c.data_dir = v)),
     ("shards", |c, v| count(v, 1..=1024).map(|v| c.shards = Some(v))),
-    ("amqp.listen", |c, v| address(v).map(|v| c.amqp_listen = v)),
+    ("amqp.listen", |c, v| address(v).map(|v| c.amqp.plain = v)),
+    ("amqp.tls_listen", |c, v| address(v).map(|v| c.amqp.tls = v)),
     ("amqp.heartbeat", |c, v| heartbeat(v).map(|v| c.heartbeat = v)),
-    ("http.listen", |c, v| address(v).map(|v| c.http_listen = v)),
+    ("http.listen", |c, v| address(v).map(|v| c.http.plain = v)),
+    ("http.tls_listen", |c, v| address(v).map(|v| c.http.tls = v)),
+    ("tls.certificate", |c, v| path(v).map(|v| c.tls.certificate = Some(v))),
+    ("tls.key", |c, v| path(v).map(|v| c.tls.key = Some(v))),
+    ("tls.client_ca", |c, v| path(v).map(|v| c.tls.client_ca = Some(v))),
+    ("tls.client_certificate", |c, v| {
+        choice(v, [("required", false), ("optional", true)])
+            .map(|v| c.tls.client_certificate_is_optional = v)
+    }),
+    ("tls.login_from", |c, v| {
+        let parts = [
+            ("distinguished_name", LoginFrom::DistinguishedName),
+            ("common_name", LoginFrom::CommonName),
+        ];
+        choice(v, parts).map(|v| c.tls.login_from = v)
+    }),
+    ("access.admin_user", |c, v| text(v).map(|v| c.access.admin_user = Some(v))),
+    ("access.admin_password", |c, v| text(v).map(|v| c.access.admin_password = Some(Secret(v)))),
+    ("definitions.file", |c, v| path(v).map(|v| c.access.definitions_file = Some(v))),
+    ("log.level", |c, v| {
+        use tracing::Level;
+        let levels = [
+            ("error", Level::ERROR),
+            ("warn", Level::WARN),
+            ("info", Level::INFO),
+            ("debug", Level::DEBUG),
+        ];
+        choice(v, levels).map(|v| c.log_level = v)
+    }),
+    ("log.format", |c, v| choice(v, [("text", false), ("json", true)]).map(|v| c.logs_json = v)),
     ("store.log_file_size", |c, v| size(v, 64 * KIB..=1024 * MIB).map(|v| c.log_file_size = v)),
     ("limits.message_size", |c, v| size(v, 1..=512 * MIB).map(|v| c.limits.message_size = v)),
     ("limits.frame_size", |c, v| size(v, FRAME_SIZE_MIN..=MIB).map(|v| c.limits.frame_size = v)),
@@ -103,8 +214,18 @@ fn path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("a path".into()) } else { Ok(text.into()) }
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
-    text.parse().map_err(|_| "an IP address and a port, such as 0.0.0.0:5672".into())
+fn text(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("some text".into()) } else { Ok(text.into()) }
+}
+
+fn choice<T: Copy, const N: usize>(text: &str, of: [(&str, T); N]) -> Result<T, String> {
+    let chosen = of.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
+    chosen.ok_or_else(|| of.map(|(name, _)| name).join(" or "))
+}
+
+fn address(text: &str) -> Result<Option<SocketAddr>, String> {
+    let address = (text != "none").then(|| text.parse()).transpose();
+    address.map_err(|_| "an IP address and a port, such as 0.0.0.0:5672, or none".into())
 }
 
 fn count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {

@@ -12,6 +12,8 @@ pub enum ConfigError {
     BadValue { place: String, key: String, value: String, expected: String },
     #[error("{place}: {reason}, in {line:?}")]
     Syntax { place: String, reason: String, line: String },
+    #[error("{what} needs {needs}")]
+    Incomplete { what: &'static str, needs: &'static str },
 }
 
 const VARIABLE_PREFIX: &str = "LEVERET_";
@@ -35,7 +37,7 @@ impl Config {
         let mut keys = SETTINGS.iter().map(|(key, _)| *key);
         match keys.find(|key| key.replace('.', "_").to_uppercase() == suffix) {
             Some(key) => self.set(name, key, value),
-            None if is_service_link(suffix) => Ok(()),
+            None if suffix.starts_with("CTL_") || is_service_link(suffix) => Ok(()),
             None => Err(ConfigError::UnknownKey { place: "environment".into(), key: name.into() }),
         }
     }
@@ -44,7 +46,8 @@ impl Config {
         let source = Source { file, text };
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = text.lines().nth(source.line(offset) - 1).unwrap_or_default().to_owned();
+            let line = text.lines().nth(source.line(offset) - 1).unwrap_or_default();
+            let line = without_secret(line, line);
             let reason = error.message().to_owned();
             ConfigError::Syntax { place: source.place(offset), reason, line }
         })?;
@@ -65,7 +68,7 @@ impl Config {
                 DeValue::String(text) => self.set(&place, &key, text)?,
                 DeValue::Integer(number) => self.set(&place, &key, &number.to_string())?,
                 _ => {
-                    let value = source.text[value.span()].to_owned();
+                    let value = without_secret(&key, &source.text[value.span()]);
                     let expected = "a string or a whole number".to_owned();
                     return Err(ConfigError::BadValue { place, key, value, expected });
                 }
@@ -73,6 +76,11 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// For quoting `text` in an error, which may be logged.
+fn without_secret(key: &str, text: &str) -> String {
+    if key.to_lowercase().contains("passw") { "<hidden>" } else { text }.to_owned()
 }
 
 /// Kubernetes gives every pod such variables for a service named `leveret` or `leveret-…`.

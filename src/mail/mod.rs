@@ -12,10 +12,10 @@ use std::sync::Arc;
 use crate::base::{ChannelId, Outbox, QueueRef, Refusal, ShardId};
 use crate::topology::{Change, Command};
 
-pub use notice::{Accepted, Answer, Delivery, Notice};
+pub use notice::{Accepted, Answer, Delivery, Notice, Page, Sighting};
 pub use request::{
-    Ask, ConsumerId, MessageId, Move, MoveKey, Origin, Publish, Request, Room, Settlement, Share,
-    SharedPrefetch, Subscription, Terms, Verdict,
+    Ask, Browse, ConsumerId, MessageId, Move, MoveKey, Origin, Publish, Request, Room, Settlement,
+    Share, SharedPrefetch, Subscription, Terms, Verdict,
 };
 
 /// The shard that the topology's writer lives on.
@@ -28,6 +28,8 @@ pub struct Post {
     pub changes: Outbox<Arc<[Change]>>,
     pub requests: Outbox<Request>,
     pub notices: Outbox<Notice>,
+    /// The requests and notices that have gone to other shards.
+    pub letters_sent: u64,
 }
 
 /// All that one shard sends to another in one turn.
@@ -44,7 +46,7 @@ pub struct Parcel {
 impl Post {
     pub fn new(home: ShardId, shards: usize) -> Self {
         let (changes, requests) = (Outbox::new(shards), Outbox::new(shards));
-        Self { home, changes, requests, notices: Outbox::new(shards) }
+        Self { home, changes, requests, notices: Outbox::new(shards), letters_sent: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -85,6 +87,7 @@ impl Post {
         {
             let (changes, requests) = (self.changes.take(to), self.requests.take(to));
             let notices = self.notices.take(to);
+            self.letters_sent += (requests.len() + notices.len()) as u64;
             parcels.push((to, Parcel { changes, version, requests, notices }));
         }
     }

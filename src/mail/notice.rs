@@ -1,9 +1,10 @@
 //! Mail for channels, and for the shard that began a move.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{ConsumerId, MessageId, MoveKey, Settlement, Verdict};
-use crate::base::{ChannelId, Name, QueueRef, Refusal, ShardId};
+use super::{Browse, ConsumerId, MessageId, MoveKey, Settlement, Verdict};
+use crate::base::{ChannelId, QueueRef, Refusal, ShardId, Subject};
 use crate::message::Message;
 use crate::topology::{Outcome, QueueSpec};
 
@@ -18,7 +19,7 @@ pub enum Notice {
     Prepared {
         key: MoveKey,
         by: ShardId,
-        full: Option<Name>,
+        full: Option<Box<Subject>>,
     },
     /// A shard has synced its share of a move.
     Landed(MoveKey),
@@ -56,7 +57,14 @@ pub enum Answer {
     Done,
     /// The queue has been deleted.
     Gone,
-    Declared(Arc<QueueSpec>),
+    /// Says whether the name had a value before.
+    Written {
+        existed: bool,
+    },
+    Declared {
+        queue: Arc<QueueSpec>,
+        existed: bool,
+    },
     Counts {
         messages: u32,
         consumers: u32,
@@ -69,6 +77,28 @@ pub enum Answer {
     /// How many messages a purge or a delete took.
     Removed(u32),
     Taken(bool),
+    Page(Page),
+    Withdrawn(Vec<Delivery>),
+    /// The age of the oldest ready message.
+    Oldest(Option<Duration>),
+    /// The queue is reading its disk. Ask again shortly.
+    Paging,
+}
+
+/// One step of a browse. It is over when `rest` has a count of 0.
+#[derive(Debug)]
+pub struct Page {
+    pub found: Vec<Sighting>,
+    pub rest: Browse,
+    pub ready: u64,
+}
+
+#[derive(Debug)]
+pub struct Sighting {
+    pub id: MessageId,
+    pub age: Duration,
+    pub redelivered: bool,
+    pub message: Message,
 }
 
 impl Notice {
@@ -92,14 +122,18 @@ impl Delivery {
 
     /// What sends the message back, for a delivery whose channel or consumer has gone.
     pub fn bounce(&self) -> Option<Settlement> {
-        self.needs_ack.then_some(Settlement {
+        self.needs_ack.then(|| self.settlement(Verdict::Unsent))
+    }
+
+    pub fn settlement(&self, verdict: Verdict) -> Settlement {
+        Settlement {
             queue: self.queue,
             consumer: self.consumer,
             first: self.id,
             count: 1,
             body_bytes: self.body_bytes.into(),
-            verdict: Verdict::Unsent,
-        })
+            verdict,
+        }
     }
 }
 
@@ -121,8 +155,8 @@ impl Accepted {
 impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Done => Self::Done,
-            Outcome::Declared(spec) => Self::Declared(spec),
+            Outcome::Done { existed } => Self::Written { existed },
+            Outcome::Declared { queue, existed } => Self::Declared { queue, existed },
             Outcome::Deleted { messages } => Self::Removed(messages),
         }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
+use super::Sighting;
 use crate::base::{ChannelId, ConnectionId, QueueId, QueueRef, ShardId};
 use crate::message::{Message, TableBuf};
 use crate::store::{MoveId, SEQ_END};
@@ -119,6 +120,18 @@ pub enum Ask {
         consumer: ConsumerId,
         keep_queue: bool,
     },
+    Browse(Box<Browse>),
+    /// Takes out messages that have been browsed.
+    Withdraw(Box<[Sighting]>),
+    Oldest,
+}
+
+/// A look through a queue's ready messages, most urgent first.
+#[derive(Clone, Copy, Debug)]
+pub struct Browse {
+    pub from: MessageId,
+    pub skip: u64,
+    pub count: u64,
 }
 
 #[derive(Debug)]

@@ -1,53 +1,303 @@
-//! `/metrics`, in the OpenMetrics text format, with one sample for each shard.
+//! `/metrics`: the totals that RabbitMQ's Grafana overview asks for, and our own for each shard.
+
+use std::fmt;
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::runtime::Shards;
-use crate::shard::Counts;
+use super::call::Call;
+use super::failure::Reply;
+use super::gather::{ShardReport, Totals};
+use super::overview::{VERSION, descriptors};
+use super::{Api, lock, queues, rates};
+use crate::amqp091::{RABBITMQ_VERSION, Shortage};
+use crate::base::{Event, Name, Waits};
+use crate::queue::QueueReport;
 
-/// A name, its help text, and where its value is.
-type Metric = (&'static str, &'static str, fn(&Counts) -> u64);
-type Labels = [(&'static str, usize); 1];
+#[derive(Debug, Default)]
+struct Page {
+    metrics: Vec<Metric>,
+    waits: Option<Waits>,
+}
 
-const GAUGES: &[Metric] = &[
-    ("connections", "Open connections", |c| c.connections),
-    ("queues", "Queues", |c| c.queues.queues),
-    ("consumers", "Consumers", |c| c.queues.consumers),
-    ("messages_ready", "Messages that wait for a consumer", |c| c.queues.messages_ready),
-    ("publishers_blocked", "1 while memory or disk is short", |c| c.blocked.into()),
+/// A name that ends in `_total` is a counter's.
+#[derive(Debug)]
+struct Metric {
+    name: String,
+    help: &'static str,
+    samples: Vec<(Labels, f64)>,
+}
+
+type Labels = Vec<(&'static str, String)>;
+type Table<T> = &'static [(&'static str, &'static str, fn(&T) -> f64)];
+
+const EVENTS: [(&str, &str, Event); 11] = [
+    ("received", "Messages received from publishers", Event::Publish),
+    ("confirmed", "Messages confirmed to publishers", Event::Confirm),
+    (
+        "unroutable_returned",
+        "Messages that reached no queue and were returned",
+        Event::ReturnUnroutable,
+    ),
+    (
+        "unroutable_dropped",
+        "Messages that reached no queue and were dropped",
+        Event::DropUnroutable,
+    ),
+    ("delivered_consume_manual_ack", "Deliveries to consumers that ack", Event::Deliver),
+    ("delivered_consume_auto_ack", "Deliveries to consumers that do not ack", Event::DeliverNoAck),
+    ("delivered_get_manual_ack", "Messages fetched with basic.get, to be acked", Event::Get),
+    ("delivered_get_auto_ack", "Messages fetched with basic.get and no ack", Event::GetNoAck),
+    ("get_empty", "Times that basic.get found nothing", Event::GetEmpty),
+    ("redelivered", "Deliveries of messages that may have been delivered before", Event::Redeliver),
+    ("acknowledged", "Messages acked by consumers", Event::Ack),
 ];
 
-const COUNTERS: &[Metric] = &[
-    ("messages_published", "Messages received from clients", |c| c.published),
-    ("messages_delivered", "Messages sent to clients", |c| c.delivered),
-    ("dead_letters_dropped", "Dead letters with nowhere to go", |c| c.queues.dead_letters_dropped),
-    ("log_syncs", "Synced writes to the log", |c| c.store.syncs),
-    ("checkpoints", "Checkpoints completed", |c| c.store.checkpoints),
-    ("compactions", "Segments rewritten", |c| c.store.compactions),
+/// In the order of `rates::churn`.
+const CHURN: [(&str, &str); 7] = [
+    ("connections_opened_total", "Connections opened"),
+    ("connections_closed_total", "Connections closed"),
+    ("channels_opened_total", "Channels opened"),
+    ("channels_closed_total", "Channels closed"),
+    ("queues_declared_total", "Declares of queues"),
+    ("queues_created_total", "Queues created"),
+    ("queues_deleted_total", "Queues deleted"),
 ];
 
-pub async fn page(State(shards): State<Shards>) -> impl IntoResponse {
-    let counts = shards.counts().await;
-    let by_shard = || counts.iter().enumerate().map(|(shard, counts)| ([("shard", shard)], counts));
-    let mut registry = Registry::with_prefix("leveret");
-    for (name, help, value) in GAUGES {
-        let family = Family::<Labels, Gauge>::default();
-        by_shard().for_each(|(labels, of)| _ = family.get_or_create(&labels).set(value(of) as i64));
-        registry.register(*name, *help, family);
+const OF_SHARDS: Table<ShardReport> = &[
+    ("cpu_seconds_total", "CPU time of the shard's thread", |it| it.cpu_time.as_secs_f64()),
+    ("mail_sent_total", "Letters to other shards", |it| it.counts.letters_sent as f64),
+    ("connections", "Open connections", |it| it.counts.clients.connections.open() as f64),
+    ("publishers_blocked", "1 while memory or disk is short", |it| {
+        u8::from(it.counts.shortage.is_some()).into()
+    }),
+    ("messages_published_total", "Messages received from clients", |it| {
+        it.counts.clients.traffic[Event::Publish] as f64
+    }),
+    ("messages_delivered_total", "Messages sent to clients", |it| {
+        it.counts.clients.traffic.deliveries() as f64
+    }),
+    ("dead_letters_dropped_total", "Dead letters with nowhere to go", |it| {
+        it.counts.queues.dead_letters_dropped as f64
+    }),
+    ("log_syncs_total", "Synced writes to the log", |it| it.counts.store.writes.count as f64),
+    ("log_sync_seconds_total", "Time that those took", |it| {
+        it.counts.store.writes.time.as_secs_f64()
+    }),
+    ("log_written_bytes_total", "Bytes that those held", |it| it.counts.store.writes.bytes as f64),
+    ("checkpoints_total", "Checkpoints completed", |it| it.counts.store.checkpoints as f64),
+    ("compactions_total", "Segments rewritten", |it| it.counts.store.compactions as f64),
+];
+
+const OF_SHARDS_QUEUES: Table<Totals> = &[
+    ("queues", "Queues, the broker's own included", |it| it.queues as f64),
+    ("consumers", "Consumers", |it| it.consumers as f64),
+    ("messages_ready", "Messages that wait for a consumer or for their delay to end", |it| {
+        it.ready as f64
+    }),
+];
+
+const OF_QUEUES: Table<Totals> = &[
+    ("queue_messages", "Ready, unacked and retrying messages", |it| it.messages() as f64),
+    ("queue_messages_ready", "Messages that wait for a consumer", |it| it.ready as f64),
+    ("queue_messages_unacked", "Messages that wait for an ack", |it| it.unacked as f64),
+    ("queue_consumers", "Consumers", |it| it.consumers as f64),
+];
+
+pub async fn page(State(api): State<Arc<Api>>) -> Response {
+    let (mut page, totals) = gather(&api).await;
+    page.add_table("rabbitmq", OF_QUEUES, &[(Labels::new(), totals)]);
+    page.into_response()
+}
+
+/// With each queue apart.
+pub async fn per_object(call: Call) -> Reply {
+    let specs: Vec<_> = call.api.topology().vhosts().flat_map(queues::listed).collect();
+    let label = |name, value: &Name| (name, value.to_string());
+    let labels = specs.iter().map(|it| vec![label("vhost", &it.vhost), label("queue", &it.name)]);
+    let (reports, (mut page, _)) =
+        (call.api.queue_reports(&specs, Totals::of).await, gather(&call.api).await);
+    page.add_table("rabbitmq", OF_QUEUES, &labels.zip(reports).collect::<Vec<_>>());
+    Ok(page.into_response())
+}
+
+/// Returns all but the metrics of queues, and the totals for those.
+async fn gather(api: &Api) -> (Page, Totals) {
+    let (mut page, shards) = (Page::default(), api.shard_reports().await);
+    let by_shard = api.fold_queues(|(listed, all): &mut (Totals, Totals), queue: QueueReport| {
+        listed.add_listed(queue);
+        *all += Totals::of(queue);
+    });
+    let (listed, all): (Vec<_>, Vec<_>) = by_shard.await.into_iter().unzip();
+    let labels = || (0..).map(|shard: usize| vec![("shard", shard.to_string())]);
+    page.add_table("leveret", OF_SHARDS, &labels().zip(shards.iter().copied()).collect::<Vec<_>>());
+    page.add_table("leveret", OF_SHARDS_QUEUES, &labels().zip(all).collect::<Vec<_>>());
+    shards
+        .iter()
+        .for_each(|shard| *page.waits.get_or_insert_default() += shard.counts.queues.waits);
+
+    let totals = Totals::sum(listed);
+    page.add_identity(api);
+    page.add_traffic(api, &shards);
+    page.add_node(api, &shards, totals);
+    (page, totals)
+}
+
+impl Page {
+    fn add_identity(&mut self, api: &Api) {
+        let identity = vec![
+            ("rabbitmq_node", api.node.clone()),
+            ("rabbitmq_cluster", api.cluster_name()),
+            ("rabbitmq_endpoint", "aggregated".into()),
+        ];
+        let build = vec![
+            ("rabbitmq_version", RABBITMQ_VERSION.into()),
+            ("leveret_version", VERSION.into()),
+        ];
+        for (name, help, labels) in
+            [("identity", "The node and its cluster", identity), ("build", "Versions", build)]
+        {
+            self.metrics.push(Metric {
+                name: format!("rabbitmq_{name}_info"),
+                help,
+                samples: vec![(labels, 1.0)],
+            });
+        }
     }
-    for (name, help, value) in COUNTERS {
-        let family = Family::<Labels, Counter>::default();
-        by_shard().for_each(|(labels, of)| _ = family.get_or_create(&labels).inc_by(value(of)));
-        registry.register(*name, *help, family);
+
+    fn add_traffic(&mut self, api: &Api, shards: &[ShardReport]) {
+        let (traffic, sum) =
+            (api.traffic(shards), |count: fn(&ShardReport) -> u64| shards.iter().map(count).sum());
+        let others = [
+            ("delivered", "Messages sent to clients", traffic.deliveries()),
+            ("routed", "Copies of messages that queues took", sum(|it| it.counts.queues.routed)),
+            (
+                "received_confirm",
+                "Messages received in confirm mode",
+                sum(|it| it.counts.clients.confirms_asked),
+            ),
+        ];
+        for (name, help, count) in
+            EVENTS.map(|(name, help, it)| (name, help, traffic[it])).into_iter().chain(others)
+        {
+            self.add(&format!("global_messages_{name}_total"), help, count);
+        }
     }
-    let mut page = String::new();
-    encode(&mut page, &registry).expect("a string has room");
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page)
+
+    fn add_node(&mut self, api: &Api, shards: &[ShardReport], totals: Totals) {
+        let (churn, resources, (open, open_max)) =
+            (rates::churn(shards), api.shards.resources(), descriptors());
+        CHURN.into_iter().zip(churn).for_each(|((name, help), count)| self.add(name, help, count));
+        let is_short_of = |what| u64::from(shards[0].counts.shortage == Some(what));
+        for (name, help, value) in [
+            ("connections", "Open connections", churn[0] - churn[1]),
+            ("channels", "Open channels", churn[2] - churn[3]),
+            ("queues", "Queues", totals.queues),
+            ("consumers", "Consumers", totals.consumers),
+            ("global_consumers", "Consumers", totals.consumers),
+            (
+                "global_publishers",
+                "Open channels that have published",
+                lock(&api.rates).publishers as u64,
+            ),
+            ("process_resident_memory_bytes", "Memory in use", resources.memory_used),
+            (
+                "resident_memory_limit_bytes",
+                "Memory at which publishers are blocked",
+                resources.memory_max,
+            ),
+            ("disk_space_available_bytes", "Free disk space", resources.disk_free),
+            (
+                "disk_space_available_limit_bytes",
+                "Free space at which publishers are blocked",
+                resources.disk_free_min,
+            ),
+            (
+                "alarms_memory_used_watermark",
+                "1 while memory is short",
+                is_short_of(Shortage::Memory),
+            ),
+            (
+                "alarms_free_disk_space_watermark",
+                "1 while disk space is short",
+                is_short_of(Shortage::Disk),
+            ),
+            ("process_open_fds", "Open file descriptors", open),
+            ("process_max_fds", "The limit on file descriptors", open_max),
+            (
+                "erlang_uptime_seconds",
+                "Time since the start",
+                api.shards.now().since(api.shards.started_at()).as_secs(),
+            ),
+        ] {
+            self.add(name, help, value);
+        }
+    }
+
+    fn add(&mut self, name: &str, help: &'static str, value: u64) {
+        let samples = vec![(Labels::new(), value as f64)];
+        self.metrics.push(Metric { name: format!("rabbitmq_{name}"), help, samples });
+    }
+
+    fn add_table<T>(&mut self, prefix: &str, table: Table<T>, rows: &[(Labels, T)]) {
+        self.metrics.extend(table.iter().map(|(name, help, value)| Metric {
+            name: format!("{prefix}_{name}"),
+            help,
+            samples: rows.iter().map(|(labels, row)| (labels.clone(), value(row))).collect(),
+        }));
+    }
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for Metric { name, help, samples } in &self.metrics {
+            let counter = name.strip_suffix("_total");
+            let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
+            let mut metric =
+                encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
+            for (labels, value) in samples {
+                let mut sample = metric.encode_family(labels)?;
+                match counter {
+                    Some(seconds) if seconds.ends_with("_seconds") => {
+                        sample.encode_counter::<NoLabelSet, _, u64>(value, None)?
+                    }
+                    Some(_) => {
+                        sample.encode_counter::<NoLabelSet, _, u64>(&(*value as u64), None)?
+                    }
+                    None => sample.encode_gauge(&(*value as i64))?,
+                }
+            }
+        }
+        let Some(waits) = &self.waits else { return Ok(()) };
+        let bounds = Waits::BOUNDS_MS.map(|ms| ms as f64 / 1e3).into_iter().chain([f64::INFINITY]);
+        let (buckets, help): (Vec<_>, _) =
+            (bounds.zip(waits.buckets).collect(), "How long delivered messages had waited");
+        let mut metric = encoder.encode_descriptor(
+            "leveret_time_in_queue_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
+        metric.encode_histogram::<NoLabelSet>(
+            waits.sum().as_secs_f64(),
+            waits.count(),
+            &buckets,
+            None,
+        )
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_text::encode(&mut text, &registry).expect("a string has room");
+        ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response()
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::{Reader, Table, Traits};
+use super::{Reader, Table, Traits, Value};
 
 /// Each property's value without its length. Absent and empty stay distinct.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,20 +21,36 @@ use Shape::{Fixed, Long, Short};
 
 /// In the order of the flags, from the highest bit down.
 const SHAPES: [Shape; 14] = [
-    Short,    // content-type
-    Short,    // content-encoding
-    Long,     // headers
-    Fixed(1), // delivery-mode
-    Fixed(1), // priority
-    Short,    // correlation-id
-    Short,    // reply-to
-    Short,    // expiration
-    Short,    // message-id
-    Fixed(8), // timestamp
-    Short,    // type
-    Short,    // user-id
-    Short,    // app-id
-    Short,    // cluster-id
+    Short,
+    Short,
+    Long,
+    Fixed(1),
+    Fixed(1),
+    Short,
+    Short,
+    Short,
+    Short,
+    Fixed(8),
+    Short,
+    Short,
+    Short,
+    Short,
+];
+const NAMES: [&str; SHAPES.len()] = [
+    "content_type",
+    "content_encoding",
+    "headers",
+    "delivery_mode",
+    "priority",
+    "correlation_id",
+    "reply_to",
+    "expiration",
+    "message_id",
+    "timestamp",
+    "type",
+    "user_id",
+    "app_id",
+    "cluster_id",
 ];
 
 const HEADERS: usize = 2;
@@ -86,6 +102,40 @@ impl<'a> Properties<'a> {
         }
         bytes[..2].copy_from_slice(&flags.to_be_bytes());
         bytes
+    }
+
+    /// Encodes the properties that a table names. Fails with one whose value does not suit it.
+    pub fn encode_named(named: Table<'_>) -> Result<Vec<u8>, &'static str> {
+        let numbers = NAMES.map(|name| named.get(name).and_then(Value::int).map(i64::to_be_bytes));
+        let mut properties = Properties::default();
+        for (index, name) in NAMES.into_iter().enumerate() {
+            properties.0[index] = match (named.get(name), SHAPES[index], &numbers[index]) {
+                (None | Some(Value::Void), ..) => None,
+                (Some(Value::Text(text)), Short, _) if text.len() <= 255 => Some(text),
+                (Some(Value::Table(table)), Long, _) => Some(table.0),
+                (_, Fixed(len), Some(number))
+                    if number[..8 - len].iter().all(|high| *high == 0) =>
+                {
+                    Some(&number[8 - len..])
+                }
+                _ => return Err(name),
+            };
+        }
+        Ok(properties.encode())
+    }
+
+    /// Those that are there, by name.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, Value<'a>)> {
+        NAMES.into_iter().zip(SHAPES).zip(self.0).filter_map(|((name, shape), bytes)| {
+            let value = match shape {
+                Short => Value::Text(bytes?),
+                Long => Value::Table(Table(bytes?)),
+                Fixed(_) => {
+                    Value::Int(bytes?.iter().fold(0, |high, low| high << 8 | i64::from(*low)))
+                }
+            };
+            Some((name, value))
+        })
     }
 
     #[inline]
@@ -154,7 +204,6 @@ mod tests {
     use amq_protocol::types::{AMQPValue, FieldTable};
 
     use super::*;
-    use crate::message::Value;
 
     #[test]
     fn any_set_of_properties_reads_and_writes_as_amq_protocol_does() {

@@ -189,15 +189,15 @@ impl TableBuf {
         Table(&self.0)
     }
 
-    pub fn push(&mut self, key: &str, value: Value<'_>) {
-        self.0.put_u8(key.len() as u8);
-        self.0.put_slice(key.as_bytes());
+    pub fn push(&mut self, key: impl AsRef<[u8]>, value: Value<'_>) {
+        self.0.put_u8(key.as_ref().len() as u8);
+        self.0.put_slice(key.as_ref());
         value.write(&mut self.0);
     }
 }
 
-impl<'a> FromIterator<(&'a str, Value<'a>)> for TableBuf {
-    fn from_iter<I: IntoIterator<Item = (&'a str, Value<'a>)>>(entries: I) -> Self {
+impl<'a, K: AsRef<[u8]>> FromIterator<(K, Value<'a>)> for TableBuf {
+    fn from_iter<I: IntoIterator<Item = (K, Value<'a>)>>(entries: I) -> Self {
         let mut table = Self::default();
         entries.into_iter().for_each(|(key, value)| table.push(key, value));
         table

@@ -2,7 +2,7 @@
 
 use super::schedule::Schedule;
 use super::{Queue, Site};
-use crate::base::{ChannelId, Kind, Refusal};
+use crate::base::{ChannelId, Refusal, Time};
 use crate::mail::{Answer, Ask, ConsumerId, Notice, Post, Subscription};
 use crate::store::Store;
 use crate::topology::{Arguments, QueueType};
@@ -25,7 +25,7 @@ impl Queue {
         if matches!(ask, Ask::Inspect | Ask::Get { .. } | Ask::Cancel { .. }) {
             self.last_used = site.now;
         }
-        let name = || self.spec.name.clone();
+        let subject = || self.spec.subject();
         let has_one_reader = self.options.kind == QueueType::Quorum && self.options.single_active;
         let answer = match ask {
             _ if !self.is_live() => Ok(Answer::Gone),
@@ -37,17 +37,20 @@ impl Queue {
             Ask::Get { .. } | Ask::Purge if self.stream.is_some() => {
                 Err(Refusal::NotImplemented("a stream does not support basic.get or queue.purge"))
             }
-            Ask::Get { .. } if has_one_reader => Err(Refusal::Locked(name())),
+            Ask::Withdraw(_) if self.stream.is_some() => {
+                Err(Refusal::NotImplemented("a stream gives up messages only as they age"))
+            }
+            Ask::Get { .. } if has_one_reader => Err(Refusal::Locked(subject())),
             Ask::Get { no_ack } => {
                 self.getters.extend(from.map(|from| (from, no_ack)));
                 return self.dispatch(site, post);
             }
             Ask::Purge => return self.purge(from, site),
             Ask::Delete { if_unused: true, .. } if !self.consumers.is_empty() => {
-                Err(Refusal::InUse(Kind::Queue, name()))
+                Err(Refusal::InUse(subject()))
             }
             Ask::Delete { if_empty: true, .. } if self.count() > 0 || !self.retries.is_empty() => {
-                Err(Refusal::NotEmpty(name()))
+                Err(Refusal::NotEmpty(subject()))
             }
             Ask::Delete { .. } => return self.delete(from, site, post),
             Ask::Consume(subscription) => {
@@ -63,6 +66,11 @@ impl Queue {
                 }
                 Ok(Answer::Done)
             }
+            Ask::Browse(browse) => Ok(Answer::Page(self.browse(*browse, site))),
+            Ask::Withdraw(chosen) => Ok(self.take_chosen(chosen, site)),
+            Ask::Oldest => Ok(self.oldest(site).map_or(Answer::Paging, |at| {
+                Answer::Oldest((at != Time::NEVER).then(|| site.now.since(at)))
+            })),
         };
         if let Some(to) = from {
             self.send(Notice::Answer(to, Box::new(answer)), site, post);
@@ -79,9 +87,8 @@ impl Queue {
     }
 
     fn subscribe(&mut self, subscription: Subscription, site: &mut Site) -> Result<(), Refusal> {
-        let name = &self.spec.name;
-        let arguments =
-            Arguments { kind: Kind::Queue, name, table: subscription.arguments.table() };
+        let of = self.spec.subject();
+        let arguments = Arguments { of: &of, table: subscription.arguments.table() };
         if self.stream.is_some() {
             arguments.forbid(&[PRIORITY], "every consumer of a stream gets every message")?;
         }
@@ -89,7 +96,7 @@ impl Queue {
         let reader = self.reader_for(&subscription, arguments, site)?;
         match self.consumers.add(subscription, priority, reader, &mut site.outlets) {
             true => Ok(()),
-            false => Err(Refusal::ExclusiveUse(name.clone())),
+            false => Err(Refusal::ExclusiveUse(of)),
         }
     }
 

@@ -72,8 +72,8 @@ impl Backlog {
         });
     }
 
-    pub fn serve_two_to_one(&mut self) {
-        self.streak = Some(0);
+    pub fn serve_two_to_one(&mut self, is_on: bool) {
+        self.streak = is_on.then_some(0);
     }
 
     /// Ends recovery.

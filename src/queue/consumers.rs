@@ -62,8 +62,17 @@ enum Place {
 const UNACKED_MAX: u32 = 1 << 20;
 
 impl Consumers {
-    pub fn with_single_active(heeds_priority: bool) -> Self {
-        Self { single: Some(Single { heeds_priority, ..Single::default() }), ..Self::default() }
+    pub fn set_single_active(&mut self, is_on: bool, heeds_priority: bool) {
+        if is_on != self.single.is_some() {
+            self.single = is_on.then(|| Single { heeds_priority, ..Single::default() });
+            let ids: Vec<_> = self.all.keys().copied().collect();
+            ids.into_iter().for_each(|id| self.refresh(id, |consumer| consumer.is_standby = is_on));
+            self.elect();
+        }
+    }
+
+    pub fn single_active(&self) -> Option<ConsumerId> {
+        self.single.as_ref()?.active.filter(|active| self.all.contains_key(active))
     }
 
     pub fn len(&self) -> usize {

@@ -12,7 +12,7 @@ use crate::base::{QueueRef, Time};
 use crate::mail::{MessageId, Move, Origin, Post, Request, Settlement, Verdict};
 use crate::message::{Message, Value};
 use crate::store::Death;
-use crate::topology::{QueueType, Topology};
+use crate::topology::{QueueType, Topology, Vhost};
 
 #[derive(Debug, Default)]
 pub struct DeadLetters {
@@ -103,24 +103,34 @@ impl Queue {
 
     /// For a ready message that is too old, or one too many.
     pub(super) fn discard(&mut self, item: &Item, death: Death, site: &mut Site) {
-        self.take_out(item.id, item.message.body().len(), site);
-        if let Some(group) = self.group_of(&item.message) {
-            self.leave_group(group, item.id);
-        }
+        self.withdraw(item.id, &item.message, site);
         self.bury(item.id, death, site);
+    }
+
+    /// As `take_out`, for a message that may be waiting for its group.
+    pub(super) fn withdraw(&mut self, id: MessageId, message: &Message, site: &Site) {
+        self.take_out(id, message.body().len(), site);
+        if let Some(group) = self.group_of(message) {
+            self.leave_group(group, id);
+        }
+    }
+
+    pub(super) fn makes_dead_letters(&self) -> bool {
+        self.options.dead_letter_exchange.is_some()
     }
 
     /// Makes a dead letter of a message that is not ready, or drops it if the queue makes none.
     pub(super) fn bury(&mut self, id: MessageId, death: Death, site: &mut Site) {
         // After a restart, only what has expired would die again by itself.
-        if self.dead_letters.is_some() && death != Death::Expired {
+        if self.makes_dead_letters() && death != Death::Expired {
             site.store.note_death(self.backlog.lane(id.lane()), id.seq(), death);
         }
         self.queue_letter(id, death, site);
     }
 
     pub(super) fn queue_letter(&mut self, id: MessageId, death: Death, site: &mut Site) {
-        match &mut self.dead_letters {
+        let makes_letters = self.makes_dead_letters();
+        match self.dead_letters.as_mut().filter(|_| makes_letters) {
             Some(letters) => {
                 letters.push(id, death);
                 self.stir(site);
@@ -144,16 +154,18 @@ impl Queue {
             return letters.not_before;
         }
         let count = if letters.batch_max == 0 { SHARE } else { letters.batch_max as usize };
+        let vhost = topology.vhost(&self.spec.vhost).ok();
         let batch: Vec<_> = letters.iter().take(count).collect();
         let (mut changes, mut route, mut bytes, mut moving) = (Move::default(), Vec::new(), 0, 0);
         for (id, death) in batch {
             let Ok(item) = self.backlog.read(id, &mut site.store) else { break };
             if let Some(Item { message, .. }) = item {
-                let letter = self.address(&message, death, topology, site.now, &mut route);
-                bytes += letter.weight();
-                match route.is_empty() {
-                    true => site.dead_letters_dropped += 1,
-                    false => changes.publishes.push((letter, route[..].into())),
+                let letter =
+                    vhost.and_then(|it| self.address(&message, death, it, site.now, &mut route));
+                bytes += message.weight();
+                match letter.filter(|_| !route.is_empty()) {
+                    Some(letter) => changes.publishes.push((letter, route[..].into())),
+                    None => site.counts.dead_letters_dropped += 1,
                 }
             }
             let (queue, verdict) = (self.reference, Verdict::Ack);
@@ -177,6 +189,11 @@ impl Queue {
         Time::NEVER
     }
 
+    /// The queue's own share of a move of its dead letters.
+    pub(super) fn forget_letters(&mut self, moved: &Settlement, site: &mut Site) {
+        self.backlog.settle(moved.first.lane(), moved.seqs(), &mut site.store);
+    }
+
     pub(super) fn dead_letters_moved(&mut self, had_room: bool, site: &mut Site) {
         let letters = self.dead_letters.get_or_insert_default();
         // A batch may not fit where its first letter would.
@@ -196,27 +213,27 @@ impl Queue {
         &self,
         message: &Message,
         death: Death,
-        topology: &Topology,
+        vhost: &Vhost,
         now: Time,
         route: &mut Vec<QueueRef>,
-    ) -> Message {
-        let exchange = self.options.dead_letter_exchange.as_deref().unwrap_or_default();
+    ) -> Option<Message> {
+        let exchange = self.options.dead_letter_exchange.as_deref()?;
         if self.options.kind == QueueType::WaitingRoom {
             // Negated, as the plugin had it, the header delays the message no further.
             let delay = message.delay().unwrap_or_default().as_millis() as i64;
             let letter = message.with_header("x-delay", Value::Int(-delay));
-            topology.route_from(exchange, &letter, &letter.routing_keys(), route);
-            return letter;
+            vhost.route_from(exchange, &letter, &letter.routing_keys(), route);
+            return Some(letter);
         }
         let key = self.options.dead_letter_key.as_deref();
         let letter = death::record(message, &self.spec.name, death, now, exchange, key);
         match key {
-            Some(key) => topology.route_from(exchange, &letter, &[key.as_bytes()], route),
-            None => topology.route_from(exchange, &letter, &letter.routing_keys(), route),
+            Some(key) => vhost.route_from(exchange, &letter, &[key.as_bytes()], route),
+            None => vhost.route_from(exchange, &letter, &letter.routing_keys(), route),
         }
-        for visited in death::cycle(&letter).filter_map(|name| topology.queue(name)) {
+        for visited in death::cycle(&letter).filter_map(|name| vhost.queue(name).ok()) {
             route.retain(|queue| queue.id != visited.id);
         }
-        letter
+        Some(letter)
     }
 }

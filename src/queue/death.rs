@@ -68,6 +68,16 @@ pub fn cycle(letter: &Message) -> impl Iterator<Item = &str> {
     unattended.filter_map(|entry| str::from_utf8(entry.get("queue")?.text()?).ok())
 }
 
+/// The queue in which a letter last died, and the letter under the route that it had then.
+pub fn return_address(letter: &Message) -> Option<(&str, Message)> {
+    let properties = letter.properties();
+    let last = properties.headers().get(HISTORY)?.array()?.iter().next()?.table()?;
+    let [queue, exchange] = ["queue", "exchange"].map(|key| last.get(key).and_then(Value::text));
+    let [exchange, key] =
+        [exchange, last.texts("routing-keys").next()].map(|it| it.filter(|it| it.len() <= 255));
+    Some((str::from_utf8(queue?).ok()?, letter.rewritten(exchange?, key?, &properties)))
+}
+
 pub fn has_died_in(message: &Message, queue: &str) -> bool {
     history(message).any(|entry| entry.get("queue") == Some(Value::Text(queue.as_bytes())))
 }

@@ -42,11 +42,15 @@ impl Queue {
         self.stir(site);
     }
 
+    /// Reads the keys that the store has, or drops them if the queue no longer deduplicates.
     pub(super) fn recall_keys(&mut self, site: &mut Site) {
-        self.forget_old_keys(site);
-        if let (Some(keys), Some(notes)) = (&mut self.keys, site.store.notes(self.backlog.lane(0)))
-        {
-            keys.extend(notes.seen().iter().map(|Seen(key, _)| *key));
+        let lane = self.backlog.lane(0);
+        let seen = site.store.notes(lane).into_iter().flat_map(|notes| notes.seen());
+        if self.options.deduplication.is_none() {
+            self.keys = None;
+            (0..seen.count()).for_each(|_| site.store.forget_oldest(lane));
+        } else if self.keys.is_none() {
+            self.keys = Some(Box::new(seen.map(|Seen(key, _)| *key).collect()));
         }
     }
 

@@ -4,6 +4,7 @@ use super::backlog::Item;
 use super::consumers::Seat;
 use super::groups::Claim;
 use super::{Queue, SHARE, Site};
+use crate::base::{Event, Time};
 use crate::mail::{Answer, Delivery, MessageId, Notice, Post};
 use crate::message::Message;
 use crate::store::Death;
@@ -11,7 +12,9 @@ use crate::store::Death;
 impl Queue {
     #[inline]
     pub(super) fn dispatch(&mut self, site: &mut Site, post: &mut Post) {
-        if self.stream.is_some() {
+        if self.is_paused {
+            return (0..self.getters.len()).for_each(|_| self.answer_empty(site, post));
+        } else if self.stream.is_some() {
             return self.feed_readers(site, post);
         }
         for _ in 0..SHARE {
@@ -32,7 +35,7 @@ impl Queue {
                     Ok(None) => {}
                     Err(_paging) => return,
                 },
-                None if seat.is_none() => self.answer_getter(Answer::Empty, site, post),
+                None if seat.is_none() => self.answer_empty(site, post),
                 None => return,
             }
         }
@@ -42,8 +45,9 @@ impl Queue {
     /// Whether a message that came now would leave at once.
     pub(super) fn has_idle_consumer(&mut self, site: &mut Site, post: &mut Post) -> bool {
         self.dispatch(site, post);
-        self.consumers.next(self.reference.id, &mut site.outlets).is_some()
-            || self.stream.as_ref().is_some_and(|stream| stream.has_readers_at_the_end())
+        let has_readers = self.stream.as_ref().is_some_and(|it| it.has_readers_at_the_end());
+        !self.is_paused
+            && (has_readers || self.consumers.next(self.reference.id, &mut site.outlets).is_some())
     }
 
     /// The consumer whose turn it is, if it will never ask about its delivery again.
@@ -62,6 +66,7 @@ impl Queue {
         post: &mut Post,
     ) {
         let delivery = Delivery::new(self.reference, MessageId(0), message);
+        self.record_wait(site.now, site);
         self.deliver(seat, delivery, site, post);
         self.consumers.end_turn();
     }
@@ -80,6 +85,7 @@ impl Queue {
         delivery.counted = delivery.needs_ack && consumer.terms.shared.is_some();
         consumer.unacked += u32::from(delivery.needs_ack);
         site.outlets[consumer.outlet].unwritten += delivery.message.weight();
+        self.traffic.count_delivery(true, delivery.needs_ack, delivery.redelivered);
         let notice = Notice::Deliver(consumer.channel, delivery);
         self.send(notice, site, post);
     }
@@ -112,6 +118,7 @@ impl Queue {
             self.hold_group(group, &delivery, seat.map(|seat| self.consumers[seat].id));
         }
         let Some(seat) = seat else {
+            self.traffic.count_delivery(false, delivery.needs_ack, delivery.redelivered);
             return self.answer_getter(
                 Answer::Got { delivery, remaining: self.count() },
                 site,
@@ -127,7 +134,7 @@ impl Queue {
     #[inline]
     fn hand_over(
         &mut self,
-        Item { id, message, .. }: Item,
+        Item { id, at, message }: Item,
         no_ack: bool,
         site: &mut Site,
     ) -> Delivery {
@@ -144,8 +151,23 @@ impl Queue {
         self.backlog.bytes = self.backlog.bytes.saturating_sub(delivery.body_bytes.into());
         if no_ack {
             self.backlog.settle(id.lane(), id.seq()..id.seq() + 1, &mut site.store);
+        } else {
+            self.unacked.add(&delivery);
         }
+        self.record_wait(at, site);
         delivery
+    }
+
+    #[inline]
+    pub(super) fn record_wait(&mut self, since: Time, site: &mut Site) {
+        let micros = site.now.0.saturating_sub(since.0);
+        self.waits.record(micros);
+        site.counts.waits.record(micros);
+    }
+
+    fn answer_empty(&mut self, site: &mut Site, post: &mut Post) {
+        self.traffic[Event::GetEmpty] += 1;
+        self.answer_getter(Answer::Empty, site, post);
     }
 
     fn answer_getter(&mut self, answer: Answer, site: &mut Site, post: &mut Post) {

@@ -89,7 +89,7 @@ impl Queue {
             return Ok(self.ttl_due);
         }
         let (mut due, mut budget) = (Time::NEVER, SHARE);
-        for lane in 0..=self.lane_for(0) {
+        for lane in 0..=self.last_lane {
             while let Some(id) = self.backlog.first_ready(MessageId::new(lane, 0), &site.store) {
                 let Some(item) = self.read_ready(id, site)? else { continue };
                 budget = budget.saturating_sub(1);
@@ -133,8 +133,8 @@ impl Queue {
     }
 
     fn expire_scheduled(&mut self, id: MessageId, site: &mut Site) -> Result<(), Paging> {
-        // Only a byte limit and groups need to know more of a message than its number.
-        if self.options.max_bytes.is_none() && self.groups.is_none() {
+        // A waiting room counts no bytes and has no groups, so it needs only the number.
+        if self.options.kind == QueueType::WaitingRoom {
             self.take_out(id, 0, site);
             self.bury(id, Death::Expired, site);
             return Ok(());

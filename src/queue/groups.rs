@@ -43,6 +43,15 @@ impl Groups {
 }
 
 impl Queue {
+    pub(super) fn set_grouping(&mut self, is_on: bool) {
+        if is_on {
+            self.groups.get_or_insert_default();
+        } else if let Some(groups) = self.groups.take() {
+            let parked = groups.busy.values().flat_map(|group| &group.parked);
+            parked.for_each(|id| _ = self.backlog.unpark(MessageId(id)));
+        }
+    }
+
     #[inline]
     pub(super) fn group_of(&self, message: &Message) -> Option<u64> {
         self.groups.as_ref()?;
@@ -104,7 +113,8 @@ impl Queue {
     }
 
     pub(super) fn unblock_group(&mut self, group: u64) {
-        self.update_group(group, |group| group.retrying -= 1);
+        // The retry may have begun before grouping was last turned on.
+        self.update_group(group, |group| group.retrying = group.retrying.saturating_sub(1));
     }
 
     /// For when a message of an unknown group has been lost.

@@ -1,13 +1,16 @@
 //! The queues of one shard, and the mail that comes for them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::map::Entry;
 
 use super::intake::Intake;
 use super::mover::Mover;
-use super::{Life, Queue, Site};
-use crate::base::{ChannelId, ConnectionId, HashMap, IndexMap, Name, QueueId, ShardId, Time};
+use super::{Life, Queue, QueueReport, Site};
+use crate::base::{
+    ChannelId, ConnectionId, HashMap, IndexMap, QueueId, ShardId, Subject, Time, Waits,
+};
 use crate::mail::{
     Accepted, Answer, Ask, Move, MoveKey, Notice, Origin, Post, Publish, Room, Settlement, Share,
 };
@@ -24,26 +27,17 @@ pub struct Host {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueueCounts {
-    pub queues: u64,
-    pub consumers: u64,
-    pub messages_ready: u64,
+    /// The copies of messages that queues have taken.
+    pub routed: u64,
+    pub waits: Waits,
     /// Those that had nowhere to go.
     pub dead_letters_dropped: u64,
 }
 
 impl Host {
     pub fn new(store: Store, now: Time) -> Self {
-        let (outlets, receipts, timers, stirred, runnable) = Default::default();
-        let site = Site {
-            now,
-            store,
-            outlets,
-            receipts,
-            timers,
-            stirred,
-            runnable,
-            dead_letters_dropped: 0,
-        };
+        let (outlets, receipts, timers, stirred, runnable, counts) = Default::default();
+        let site = Site { now, store, outlets, receipts, timers, stirred, runnable, counts };
         Self { queues: IndexMap::default(), site, mover: Mover::default() }
     }
 
@@ -51,12 +45,17 @@ impl Host {
     pub fn recover<'a>(
         &mut self,
         specs: impl Iterator<Item = &'a Arc<QueueSpec>>,
-        mut lanes: HashMap<LaneId, Lane>,
+        lanes: HashMap<LaneId, Lane>,
         moves: &[UnfinishedMove],
         post: &mut Post,
     ) {
+        let mut by_queue: HashMap<_, BTreeMap<_, _>> = HashMap::default();
+        for (id, lane) in lanes {
+            by_queue.entry(id.queue).or_default().insert(id.index, lane);
+        }
         for spec in specs {
-            let queue = Queue::new(spec.clone(), |id| lanes.remove(&id), &mut self.site);
+            let lanes = by_queue.remove(&spec.id).unwrap_or_default();
+            let queue = Queue::new(spec.clone(), lanes, &mut self.site);
             self.queues.insert(spec.id, Box::new(queue));
         }
         for UnfinishedMove { id, publishes } in moves {
@@ -76,8 +75,14 @@ impl Host {
         &mut self.site.store
     }
 
-    pub fn add_queue(&mut self, spec: &Arc<QueueSpec>) {
-        self.queues.insert(spec.id, Box::new(Queue::new(spec.clone(), |_| None, &mut self.site)));
+    /// Opens a new queue, or has one take on a new spec.
+    pub fn put_queue(&mut self, spec: &Arc<QueueSpec>) {
+        match self.queues.entry(spec.id) {
+            Entry::Occupied(queue) => queue.into_mut().reconfigure(spec, &mut self.site),
+            Entry::Vacant(place) => {
+                place.insert(Box::new(Queue::new(spec.clone(), BTreeMap::new(), &mut self.site)));
+            }
+        }
     }
 
     pub fn remove_queue(&mut self, id: QueueId, post: &mut Post) {
@@ -194,7 +199,7 @@ impl Host {
                 && queue.could_never_take(room.body_bytes);
             let has_room =
                 is_hopeless || queue.can_take(room.messages, room.body_bytes, site, post);
-            (!has_room).then(|| queue.spec.name.clone())
+            (!has_room).then(|| Box::new(queue.spec.subject()))
         });
         if full.is_none() {
             self.for_rooms(rooms, Queue::reserve);
@@ -207,7 +212,13 @@ impl Host {
         self.for_rooms(rooms, Queue::unreserve);
     }
 
-    pub fn prepared(&mut self, key: MoveKey, by: ShardId, full: Option<Name>, post: &mut Post) {
+    pub fn prepared(
+        &mut self,
+        key: MoveKey,
+        by: ShardId,
+        full: Option<Box<Subject>>,
+        post: &mut Post,
+    ) {
         self.mover.prepared(key, by, full, &mut self.site.store, post);
     }
 
@@ -216,7 +227,14 @@ impl Host {
         if let Some(id) = share.logged_as {
             self.note_move(id, share.room.iter().map(|room| room.queue));
         }
-        share.settlements.iter().for_each(|settlement| self.settle(settlement));
+        for settlement in &share.settlements {
+            match self.queues.get_mut(&settlement.queue.id) {
+                Some(queue) if key.is_dead_letters => {
+                    queue.forget_letters(settlement, &mut self.site)
+                }
+                _ => self.settle(settlement),
+            }
+        }
         for (message, queues) in share.publishes {
             self.enqueue(message, &queues, true, post);
         }
@@ -244,13 +262,17 @@ impl Host {
     }
 
     pub fn counts(&self) -> QueueCounts {
-        let queues = || self.queues.values().filter(|queue| queue.life != Life::Removed);
-        QueueCounts {
-            queues: queues().count() as u64,
-            consumers: queues().map(|queue| queue.consumers.len() as u64).sum(),
-            messages_ready: queues().map(|queue| queue.backlog.ready()).sum(),
-            dead_letters_dropped: self.site.dead_letters_dropped,
-        }
+        self.site.counts
+    }
+
+    pub fn report(&self, queue: QueueId) -> Option<QueueReport> {
+        self.queues.get(&queue)?.report()
+    }
+
+    /// Each place from this one on, so that a caller can go through them a few at a time.
+    pub fn reports(&self, from: usize) -> impl Iterator<Item = Option<QueueReport>> {
+        let rest = self.queues.get_range(from..).unwrap_or_default();
+        rest.values().map(|queue| queue.report())
     }
 
     /// Logs the message once for all of its queues.

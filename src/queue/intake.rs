@@ -1,7 +1,7 @@
 //! A message's way into a queue.
 
 use super::{Queue, Site};
-use crate::base::Time;
+use crate::base::{Event, Time};
 use crate::mail::Post;
 use crate::message::Message;
 use crate::store::{Copies, Death};
@@ -47,11 +47,13 @@ impl Queue {
                 true => self.could_never_take(size as u64),
                 false => !self.can_take(1, size as u64, site, post),
             };
-        site.dead_letters_dropped += u64::from(is_refused && intake.has_room);
+        site.counts.dead_letters_dropped += u64::from(is_refused && intake.has_room);
         intake.rejected |= is_refused;
         if is_refused && self.options.overflow == Overflow::RejectPublish {
             return;
         }
+        self.traffic[Event::Publish] += 1;
+        site.counts.routed += 1;
         if self.reference.keeps_all {
             message.persist();
             (self.hold, intake.is_urgent) = (site.store.mark_of_next_record(), true);
@@ -87,18 +89,20 @@ impl Queue {
 
     /// Lane 0 is the most urgent.
     #[inline]
-    pub(super) fn lane_for(&self, priority: u8) -> u8 {
-        match (self.options.max_priority, self.options.kind) {
-            (Some(max), _) => max.saturating_sub(priority),
-            (None, QueueType::Quorum) => u8::from(priority <= QUORUM_NORMAL_PRIORITY),
+    fn lane_for(&self, priority: u8) -> u8 {
+        let rank = match (self.options.max_priority, self.options.kind) {
+            (Some(max), _) => priority.min(max),
+            (None, QueueType::Quorum) => u8::from(priority > QUORUM_NORMAL_PRIORITY),
             (None, _) => 0,
-        }
+        };
+        self.last_lane - rank
     }
 
     /// Whether a message could pass through without touching the store.
     #[inline]
     fn is_express(&self, message: &Message) -> bool {
         self.backlog.ready() == 0
+            && !self.is_paused
             && self.groups.is_none()
             && !self.reference.logs(message.traits().persistent)
     }

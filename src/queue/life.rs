@@ -3,7 +3,7 @@
 use super::{Queue, Site};
 use crate::base::{ChannelId, Time};
 use crate::mail::{Answer, Notice, Post};
-use crate::topology::Command;
+use crate::topology::{Command, Order};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Life {
@@ -71,7 +71,10 @@ impl Queue {
         {
             self.life = Life::Deleting;
             let (queue, messages) = (self.spec.clone(), self.count());
-            post.command(from, Command::DeleteQueue { queue, messages });
+            post.command(
+                from,
+                Command::In(queue.vhost.clone(), Order::DeleteQueue { queue, messages }),
+            );
         }
         if self.is_live() { due } else { Time::NEVER }
     }

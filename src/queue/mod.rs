@@ -14,19 +14,21 @@ mod host;
 mod intake;
 mod life;
 mod mover;
+mod operator;
 mod outlets;
 mod overflow;
 mod receipts;
+mod reconfigure;
 mod returns;
 mod schedule;
 mod stream;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use crate::base::{ChannelId, IndexSet, QueueId, QueueRef, Time, Timers};
+use crate::base::{ChannelId, IndexSet, QueueId, QueueRef, Time, Timers, Traffic, Waits};
 use crate::mail::{MessageId, Notice, Post};
-use crate::store::{Lane, LaneId, Mark, Store};
+use crate::store::{Lane, Mark, Store};
 use crate::topology::{QueueOptions, QueueSpec, QueueType, Topology};
 use backlog::Backlog;
 use consumers::Consumers;
@@ -34,13 +36,16 @@ use dead_letters::DeadLetters;
 use deduplication::Keys;
 use groups::Groups;
 use life::Life;
+use operator::Unacked;
 use outlets::Outlets;
 use overflow::Reserved;
 use receipts::Receipts;
 use schedule::Schedule;
 use stream::Stream;
 
+pub use death::return_address;
 pub use host::{Host, QueueCounts};
+pub use operator::QueueReport;
 pub use outlets::DELIVERY_WINDOW;
 
 #[derive(Debug)]
@@ -48,7 +53,10 @@ struct Queue {
     spec: Arc<QueueSpec>,
     reference: QueueRef,
     options: QueueOptions,
+    is_paused: bool,
+    is_internal: bool,
     backlog: Backlog,
+    last_lane: u8,
     consumers: Consumers,
     /// `basic.get`s that wait for the disk, with whether each is no-ack.
     getters: VecDeque<(ChannelId, bool)>,
@@ -63,6 +71,9 @@ struct Queue {
     ttl_due: Time,
     reserved: Reserved,
     retries: BTreeSet<(Time, MessageId)>,
+    unacked: Unacked,
+    traffic: Traffic,
+    waits: Waits,
 
     // A queue that has no use for one of these pays only for the pointer.
     schedule: Option<Box<Schedule>>,
@@ -84,27 +95,22 @@ struct Site {
     stirred: Vec<QueueId>,
     /// Queues that stopped at the end of their share of a turn.
     runnable: IndexSet<QueueId>,
-    dead_letters_dropped: u64,
+    counts: QueueCounts,
 }
 
 /// How many messages a queue looks at for one purpose before it gives others a turn.
 const SHARE: usize = 1024;
 
 impl Queue {
-    fn new(
-        spec: Arc<QueueSpec>,
-        mut recovered: impl FnMut(LaneId) -> Option<Lane>,
-        site: &mut Site,
-    ) -> Self {
+    fn new(spec: Arc<QueueSpec>, mut recovered: BTreeMap<u8, Lane>, site: &mut Site) -> Self {
         let options = spec.options();
-        let is_quorum = options.kind == QueueType::Quorum;
         let mut queue = Self {
             reference: spec.reference(),
+            is_paused: spec.is_paused,
+            is_internal: spec.is_internal(),
             backlog: Backlog::default(),
-            consumers: match options.single_active {
-                true => Consumers::with_single_active(is_quorum),
-                false => Consumers::default(),
-            },
+            last_lane: recovered.keys().copied().max().unwrap_or(0),
+            consumers: Consumers::default(),
             getters: VecDeque::new(),
             hold: Mark::default(),
             life: Life::Live,
@@ -114,26 +120,20 @@ impl Queue {
             ttl_due: Time(0),
             reserved: Reserved::default(),
             retries: BTreeSet::new(),
+            unacked: Unacked::default(),
+            traffic: Traffic::default(),
+            waits: Waits::default(),
             schedule: None,
-            dead_letters: options.dead_letter_exchange.is_some().then(Box::default),
-            groups: options.groups.then(Box::default),
-            keys: options.deduplication.is_some().then(Box::default),
+            dead_letters: None,
+            groups: None,
+            keys: None,
             stream: (options.kind == QueueType::Stream).then(Box::default),
             options,
             spec,
         };
-        if is_quorum && queue.options.max_priority.is_none() {
-            queue.backlog.serve_two_to_one();
-        }
-        for index in 0..=queue.lane_for(0) {
-            let id = LaneId { queue: queue.spec.id, index };
-            let lane = recovered(id).unwrap_or_else(|| Lane::new(id, queue.reference.durable));
-            queue.survey(index, &lane);
-            queue.backlog.add_lane(lane, &mut site.store);
-        }
+        queue.equip(|index| recovered.remove(&index), site);
         queue.recall_notes(site);
         queue.recall_keys(site);
-        queue.stir(site);
         queue
     }
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{Name, QueueId, QueueRef, Refusal, ShardId};
+use crate::base::{QueueId, QueueRef, Refusal, ShardId, Subject};
 use crate::mail::{Answer, Move, MoveKey, Origin, Post, Request, Room, Settlement, Share, Verdict};
 use crate::store::{LaneId, Mark, MoveId, Store};
 
@@ -27,7 +27,7 @@ struct Underway {
     shares: BTreeMap<ShardId, Share>,
     /// The shards that have yet to finish the present step.
     awaited: usize,
-    full: Option<Name>,
+    full: Option<Box<Subject>>,
     logged_as: Option<MoveId>,
 }
 
@@ -52,7 +52,7 @@ impl Mover {
         &mut self,
         key: MoveKey,
         by: ShardId,
-        full: Option<Name>,
+        full: Option<Box<Subject>>,
         store: &mut Store,
         post: &mut Post,
     ) {
@@ -99,14 +99,15 @@ impl Underway {
         report(self.from, None, post);
     }
 
-    fn abort(self, full: Name, post: &mut Post) {
+    fn abort(self, full: Box<Subject>, post: &mut Post) {
         for (shard, share) in self.shares {
             post.requests.push(shard, Request::Abort(share.room));
         }
         // The refusal closes the channel, which no longer knows of these deliveries.
-        if let Origin::Channel(_) = self.from {
+        if let Origin::Channel(from) = self.from {
+            let verdict = if from.ticket().is_some() { Verdict::Unsent } else { Verdict::Fail };
             for settlement in self.changes.settlements {
-                post.settle(Settlement { verdict: Verdict::Fail, ..settlement });
+                post.settle(Settlement { verdict, ..settlement });
             }
         }
         report(self.from, Some(full), post);
@@ -114,12 +115,12 @@ impl Underway {
 }
 
 /// `full` names the queue that stopped the move, if one did.
-fn report(to: Origin, full: Option<Name>, post: &mut Post) {
+fn report(to: Origin, full: Option<Box<Subject>>, post: &mut Post) {
     match to {
         Origin::Channel(channel) => {
             post.answer(
                 Some(channel),
-                full.map_or(Ok(Answer::Done), |full| Err(Refusal::QueueFull(full))),
+                full.map_or(Ok(Answer::Done), |full| Err(Refusal::QueueFull(*full))),
             );
         }
         Origin::Queue(queue) => {

@@ -1,7 +1,7 @@
 //! What consumers make of their deliveries: acks, rejects, delivery counts and delayed retries.
 
 use super::{Queue, SHARE, Site};
-use crate::base::Time;
+use crate::base::{Event, Time};
 use crate::mail::{Delivery, MessageId, Settlement, Verdict};
 use crate::message::Value;
 use crate::store::{Death, Note};
@@ -16,16 +16,21 @@ impl Queue {
     pub(super) fn settle(&mut self, settlement: &Settlement, site: &mut Site) {
         self.stir(site);
         settlement.consumer.inspect(|consumer| self.consumers.settled(*consumer, settlement.count));
+        if settlement.verdict == Verdict::Ack {
+            self.traffic[Event::Ack] += u64::from(settlement.count);
+        }
         if self.stream.is_some() {
             return;
         }
+        self.unacked.messages -= u64::from(settlement.count);
+        self.unacked.bytes -= settlement.body_bytes;
         let (lane, seqs) = (settlement.first.lane(), settlement.seqs());
         let ids = seqs.clone().map(|seq| MessageId::new(lane, seq));
         let counts_failures = self.options.kind == QueueType::Quorum
             || self.options.delivery_limit.is_some()
             || self.options.retry.is_some();
         match settlement.verdict {
-            Verdict::Reject if self.dead_letters.is_some() && !self.is_being_deleted() => {
+            Verdict::Reject if self.makes_dead_letters() && !self.is_being_deleted() => {
                 ids.clone().for_each(|id| self.bury(id, Death::Rejected, site));
             }
             Verdict::Ack | Verdict::Reject => self.backlog.settle(lane, seqs, &mut site.store),
@@ -75,7 +80,7 @@ impl Queue {
 
     /// Takes the messages that were waiting before the restart out of the running again.
     pub(super) fn recall_notes(&mut self, site: &mut Site) {
-        for index in 0..=self.lane_for(0) {
+        for index in 0..=self.last_lane {
             let Some(notes) = site.store.notes(self.backlog.lane(index)) else { continue };
             for (seq, (due, group)) in
                 notes.messages().filter_map(|(seq, note)| Some((seq, note.retry?)))

@@ -144,7 +144,7 @@ impl Queue {
     fn deliver_copy(
         &mut self,
         seat: Seat,
-        Item { id, message, .. }: Item,
+        Item { id, at, message }: Item,
         site: &mut Site,
         post: &mut Post,
     ) {
@@ -154,6 +154,7 @@ impl Queue {
             // An ack only grants credit, so not even a transaction has anything to log for it.
             let queue = QueueRef { durable: false, ..self.reference };
             let message = message.with_header(OFFSET, Value::Int(id.seq() as i64));
+            self.record_wait(at, site);
             self.deliver(seat, Delivery::new(queue, id, message), site, post);
             self.consumers.end_turn();
         }

@@ -29,7 +29,7 @@ pub enum ExchangeType {
 }
 
 impl ExchangeType {
-    const NAMES: [(Self, &str); 7] = [
+    pub const NAMES: [(Self, &str); 7] = [
         (Self::Direct, "direct"),
         (Self::Fanout, "fanout"),
         (Self::Topic, "topic"),

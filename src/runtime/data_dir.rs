@@ -1,9 +1,9 @@
 //! The data directory: its lock, its format file, and blocking access to its files.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -27,6 +27,10 @@ impl DataDir {
     /// Makes the directory if need be.
     pub fn create(root: &Path) -> Result<Self, StartError> {
         let unusable = |source| StartError::Unwritable { path: root.into(), source };
+        // One that is shared, or is not ours to change, stays as it is. What goes into it is private.
+        if fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none()) {
+            fs::set_permissions(root, Permissions::from_mode(0o700)).ok();
+        }
         let mut private = DirBuilder::new();
         for dir in [LOG_DIR, SEGMENT_DIR] {
             private.recursive(true).mode(0o700).create(root.join(dir)).map_err(unusable)?;

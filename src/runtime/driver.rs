@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use glommio::timer::Timer;
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+use slab::Slab;
 
 use super::Shared;
 use super::files::Files;
-use super::mailbox::{Envelope, Mailbox};
+use super::mailbox::{Envelope, Mailbox, Reply};
 use super::sockets::Sockets;
 use crate::amqp091::Shortage;
 use crate::base::{ShardId, Time};
@@ -25,6 +26,8 @@ struct Driver {
     sockets: Sockets,
     files: Rc<Files>,
     effects: Effects,
+    /// Operators who wait for answers, by ticket.
+    operators: Slab<Reply>,
     timer: Timer,
     /// What the timer is set for.
     armed: Time,
@@ -70,9 +73,10 @@ pub fn run(
         let mut driver = Driver {
             shard: setup.build(now),
             mailbox: shared.mailboxes[id.index()].clone(),
-            sockets: Sockets::default(),
+            sockets: Sockets::new(shared.config.tls.login_from),
             files: Files::new(id, shared.clone()),
             effects: Effects::default(),
+            operators: Slab::new(),
             timer: Timer::new(Duration::ZERO),
             armed: Time(0),
             rest: Rest {
@@ -104,8 +108,14 @@ impl Driver {
         self.sockets.read(&mut self.shard);
         self.shard.turn(now, &mut self.effects);
 
+        if !self.effects.news.is_empty() {
+            self.shared.news.lock().expect("a panic aborts").append(&mut self.effects.news);
+        }
         for (to, parcel) in self.effects.parcels.drain(..) {
             self.shared.send(to, Envelope::Parcel(parcel));
+        }
+        for (ticket, answer) in self.effects.answers.drain(..) {
+            self.operators.remove(ticket as usize).send(answer).ok();
         }
         self.effects.jobs.drain(..).for_each(|job| self.files.start(job));
         self.effects.sockets.drain(..).for_each(|slot| self.sockets.serve(slot, &mut self.shard));
@@ -124,14 +134,18 @@ impl Driver {
             Envelope::Parcel(parcel) => self.shard.receive(parcel),
             Envelope::Done(done) => self.shard.complete(done),
             Envelope::Ready(slot) => self.sockets.ready(slot, &mut self.shard),
-            Envelope::Accepted(socket, peer) => {
-                self.sockets.add(self.shard.accept(peer, now), socket, self.mailbox.clone());
+            Envelope::Accepted(socket, ends, tls) => {
+                self.sockets.add(self.shard.accept(ends, now), socket, tls, self.mailbox.clone());
             }
             Envelope::Shortage(shortage) => {
                 self.rest.is_forced = shortage == Some(Shortage::Memory);
                 self.shard.set_shortage(shortage);
             }
-            Envelope::Count(reply) => _ = reply.send(self.shard.counts()),
+            Envelope::Visit(act) => self.shard.visit(now, act),
+            Envelope::Request(send, reply) => {
+                let (from, post) = self.shard.operator_post(self.operators.insert(reply) as u32);
+                send(from, post);
+            }
             Envelope::CloseConnections(done) => {
                 self.shard.close_connections();
                 self.closing = Some(done);

@@ -3,13 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::ServerConnection;
 use socket2::{Domain, Socket, Type};
 
 use super::mailbox::Envelope;
-use super::{Shared, StartError};
+use super::{Shared, StartError, Tls};
+use crate::amqp091::Ends;
 use crate::base::ShardId;
 
 /// A port that is ours, though it accepts nothing until `listen`.
@@ -17,7 +20,15 @@ use crate::base::ShardId;
 pub struct Port {
     socket: Socket,
     pub address: SocketAddr,
-    flag: &'static str,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Amqp,
+    Amqps,
+    Http,
+    Https,
 }
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -26,22 +37,40 @@ const BACKLOG: i32 = 65_535;
 const RESERVED_DESCRIPTORS: usize = 64;
 const RESERVED_DESCRIPTORS_PER_SHARD: usize = 16;
 
+impl Protocol {
+    pub fn scheme(self) -> &'static str {
+        ["amqp", "amqps", "http", "https"][self as usize]
+    }
+
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::Amqps | Self::Https)
+    }
+
+    /// What changes its address.
+    fn flag(self) -> &'static str {
+        ["--amqp", "amqp.tls_listen", "--http", "http.tls_listen"][self as usize]
+    }
+}
+
 impl Port {
-    /// `flag` is the option that changes the address, for the error.
-    pub fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, StartError> {
+    pub fn bind(address: SocketAddr, protocol: Protocol) -> Result<Self, StartError> {
         let bind = || -> io::Result<Self> {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
             socket.bind(&address.into())?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
-            Ok(Self { socket, address, flag })
+            Ok(Self { socket, address, protocol })
         };
-        bind().map_err(|source| StartError::Port { address, flag, source })
+        bind().map_err(|source| StartError::Port { address, flag: protocol.flag(), source })
     }
 
     pub fn listen(self) -> Result<Socket, StartError> {
-        let Self { socket, address, flag } = self;
-        socket.listen(BACKLOG).map_err(|source| StartError::Port { address, flag, source })?;
+        let Self { socket, address, protocol } = self;
+        socket.listen(BACKLOG).map_err(|source| StartError::Port {
+            address,
+            flag: protocol.flag(),
+            source,
+        })?;
         Ok(socket)
     }
 }
@@ -56,14 +85,24 @@ pub fn sockets_allowed(shards: usize) -> usize {
 }
 
 /// Returns when the listener is shut down.
-pub fn accept_all(listener: &Socket, sockets_allowed: usize, shared: &Shared) {
+pub fn accept_all(
+    listener: &Socket,
+    tls: Option<Arc<Tls>>,
+    sockets_allowed: usize,
+    shared: &Shared,
+) {
     for shard in (0..shared.mailboxes.len() as u16).map(ShardId).cycle() {
         match listener.accept() {
             // Descriptors are given out lowest first, so a high one means that few are left.
             Ok((socket, _)) if socket.as_raw_fd() as usize >= sockets_allowed => {}
             Ok((socket, peer)) => {
-                if let (Ok(()), Some(peer)) = (socket.set_tcp_nodelay(true), peer.as_socket()) {
-                    shared.send(shard, Envelope::Accepted(socket, peer));
+                let local = socket.local_addr().ok().and_then(|local| local.as_socket());
+                let session = tls.as_ref().map(|tls| ServerConnection::new(tls.current().amqp));
+                if let (Ok(()), Some(peer), Some(local), Ok(session)) =
+                    (socket.set_tcp_nodelay(true), peer.as_socket(), local, session.transpose())
+                {
+                    let (ends, session) = (Ends { peer, local }, session.map(Box::new));
+                    shared.send(shard, Envelope::Accepted(socket, ends, session));
                 }
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,

@@ -1,6 +1,5 @@
 //! A shard's one inbox and one waker.
 
-use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::task::Waker;
 
@@ -8,9 +7,10 @@ use atomic_waker::AtomicWaker;
 use crossbeam::queue::SegQueue;
 use tokio::sync::oneshot;
 
-use crate::amqp091::Shortage;
-use crate::mail::Parcel;
-use crate::shard::Counts;
+use crate::amqp091::{Ends, Shortage};
+use crate::base::{ChannelId, Refusal};
+use crate::mail::{Answer, Parcel, Post};
+use crate::shard::Shard;
 use crate::store::Done;
 
 /// It needs no bound of its own: credit bounds the mail that carries messages.
@@ -20,19 +20,23 @@ pub struct Mailbox {
     waker: AtomicWaker,
 }
 
-#[derive(Debug)]
 pub enum Envelope {
     Parcel(Parcel),
     Done(Done),
     /// The socket in this slot may be readable or writable.
     Ready(usize),
-    Accepted(socket2::Socket, SocketAddr),
+    Accepted(socket2::Socket, Ends, Option<Box<rustls::ServerConnection>>),
     Shortage(Option<Shortage>),
-    Count(oneshot::Sender<Counts>),
+    Visit(Box<dyn FnOnce(&mut Shard) + Send>),
+    /// An operator's.
+    Request(Box<Sending>, Reply),
     /// The two steps of a clean stop. The shard drops the sender when it has done one.
     CloseConnections(mpsc::Sender<()>),
     Seal(mpsc::Sender<()>),
 }
+
+pub type Sending = dyn FnOnce(ChannelId, &mut Post) + Send;
+pub type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 
 impl Mailbox {
     pub fn send(&self, envelope: Envelope) {

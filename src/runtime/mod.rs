@@ -7,7 +7,10 @@ mod listener;
 mod mailbox;
 mod monitor;
 mod reserve;
+mod shards;
 mod sockets;
+mod stream;
+mod tls;
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
@@ -17,19 +20,23 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use tokio::sync::oneshot;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::base::{ShardId, Time};
 use crate::config::Config;
-use crate::shard::{Counts, Setup};
+use crate::shard::Setup;
 use crate::store::{self, Job, RecoveryError};
+use crate::topology::Logins;
 use mailbox::{Envelope, Mailbox};
 use monitor::Monitor;
 use reserve::Reserve;
+use shards::News;
 
 pub use data_dir::{DataDir, with_ctl_socket};
-pub use listener::Port;
+pub use listener::{Port, Protocol};
+pub use monitor::Resources;
+pub use shards::Shards;
+pub use tls::{Tls, cryptography};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -46,28 +53,29 @@ pub enum StartError {
          `ulimit -l` of 512 KiB a shard, and in a container a seccomp profile that allows it"
     )]
     NoIoUring(String),
+    #[error("cannot use {path:?} as {setting}: {reason}")]
+    Tls { setting: &'static str, path: PathBuf, reason: String },
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
 
-/// A broker that is serving.
+/// A broker whose shards are running.
 #[derive(Debug)]
 pub struct Broker {
     shards: Shards,
     monitor: Monitor,
-    listener: Arc<socket2::Socket>,
-    acceptor: JoinHandle<()>,
+    tls: Option<Arc<Tls>>,
+    sockets_allowed: usize,
+    acceptors: Vec<(Arc<socket2::Socket>, JoinHandle<()>)>,
     is_signalled: Arc<AtomicBool>,
+    must_reload: Arc<AtomicBool>,
 }
-
-/// How other threads reach the shards.
-#[derive(Clone, Debug)]
-pub struct Shards(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
+    config: Arc<Config>,
     clock: Clock,
     data_dir: DataDir,
     mailboxes: Vec<Arc<Mailbox>>,
@@ -76,6 +84,8 @@ struct Shared {
     /// Jobs that are waiting for disk space.
     starved_jobs: AtomicUsize,
     reserve: Reserve,
+    logins: Arc<Logins>,
+    news: News,
 }
 
 /// Reads the wall clock once, and counts on with the monotonic one.
@@ -92,28 +102,45 @@ const STOP_TIME_MAX: Duration = Duration::from_secs(20);
 const SPARE_SOCKETS: usize = 32;
 
 impl Broker {
-    /// Recovers the data directory, and then opens the port.
-    pub fn start(mut config: Config, port: Port) -> Result<Self, StartError> {
-        let is_signalled = Arc::new(AtomicBool::new(false));
+    /// Recovers the data directory. No client gets in before `open`.
+    pub fn start(mut config: Config, tls: Option<Arc<Tls>>) -> Result<Self, StartError> {
+        let (is_signalled, must_reload) = (Arc::<AtomicBool>::default(), Arc::default());
+        signal_hook::flag::register(SIGHUP, Arc::clone(&must_reload))?;
         for signal in [SIGTERM, SIGINT] {
             signal_hook::flag::register(signal, is_signalled.clone())?;
         }
         probe_io_uring()?;
         let count =
             config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-        let sockets = listener::sockets_allowed(count);
+        let sockets_allowed = listener::sockets_allowed(count);
         config
             .limits
             .connections
-            .get_or_insert(sockets.saturating_sub(SPARE_SOCKETS + 8 * count).max(1));
-        let mut monitor = Monitor::new(&config.limits);
+            .get_or_insert(sockets_allowed.saturating_sub(SPARE_SOCKETS + 8 * count).max(1));
+        config.limits.memory.get_or_insert_with(monitor::default_memory_limit);
 
-        let shared = start_shards(config, count)?;
-        monitor.check(&shared);
-        let listener = Arc::new(port.listen()?);
-        let (shards, accepting) = (Shards(shared.clone()), listener.clone());
-        let acceptor = spawn("accept", move || listener::accept_all(&accepting, sockets, &shared))?;
-        Ok(Self { shards, monitor, listener, acceptor, is_signalled })
+        let (shards, mut monitor) = (Shards(start_shards(config, count)?), Monitor::default());
+        monitor.check(&shards.0);
+        Ok(Self {
+            shards,
+            monitor,
+            tls,
+            sockets_allowed,
+            acceptors: Vec::new(),
+            is_signalled,
+            must_reload,
+        })
+    }
+
+    /// Lets AMQP clients in.
+    pub fn open(&mut self, port: Port) -> Result<(), StartError> {
+        let tls = self.tls.clone().filter(|_| port.protocol.is_tls());
+        let (listener, allowed) = (Arc::new(port.listen()?), self.sockets_allowed);
+        let (shared, accepting) = (self.shards.0.clone(), listener.clone());
+        let acceptor =
+            spawn("accept", move || listener::accept_all(&accepting, tls, allowed, &shared))?;
+        self.acceptors.push((listener, acceptor));
+        Ok(())
     }
 
     pub fn shards(&self) -> &Shards {
@@ -126,10 +153,15 @@ impl Broker {
         while !self.is_signalled.load(Relaxed) {
             thread::sleep(MONITOR_INTERVAL);
             self.monitor.check(shared);
+            if self.must_reload.swap(false, Relaxed) {
+                self.tls.iter().for_each(|tls| tls.reload());
+            }
         }
         tracing::info!("stopping");
-        if self.listener.shutdown(Shutdown::Read).is_ok() {
-            self.acceptor.join().ok();
+        for (listener, acceptor) in self.acceptors {
+            if listener.shutdown(Shutdown::Read).is_ok() {
+                acceptor.join().ok();
+            }
         }
         [Envelope::CloseConnections, Envelope::Seal].into_iter().all(|step| {
             let (done, all_done) = mpsc::channel();
@@ -137,27 +169,6 @@ impl Broker {
             drop(done);
             all_done.recv_timeout(STOP_TIME_MAX) == Err(mpsc::RecvTimeoutError::Disconnected)
         })
-    }
-}
-
-impl Shards {
-    pub fn count(&self) -> usize {
-        self.0.mailboxes.len()
-    }
-
-    /// Each shard's counters, in order.
-    pub async fn counts(&self) -> Vec<Counts> {
-        let mut replies = Vec::new();
-        self.0.send_to_all(|| {
-            let (reply, counts) = oneshot::channel();
-            replies.push(counts);
-            Envelope::Count(reply)
-        });
-        let mut all = Vec::new();
-        for reply in replies {
-            all.push(reply.await.unwrap_or_default());
-        }
-        all
     }
 }
 
@@ -189,7 +200,20 @@ fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError>
     let mailboxes = std::iter::repeat_with(Arc::default).take(count).collect();
     let (clock, starved_jobs) = (Clock::new(), AtomicUsize::new(0));
     let reserve = Reserve::new(data_dir.root(), count, config.log_file_size);
-    let shared = Arc::new(Shared { clock, data_dir, mailboxes, removals, starved_jobs, reserve });
+    let config = Arc::new(config);
+    let setups = Setup::for_all(config.clone(), count, recovered, fastrand::u64(..));
+    let (logins, news) = (setups[0].logins(), News::default());
+    let shared = Arc::new(Shared {
+        config,
+        clock,
+        data_dir,
+        mailboxes,
+        removals,
+        starved_jobs,
+        reserve,
+        logins,
+        news,
+    });
 
     let remover = shared.clone();
     spawn("remove", move || {
@@ -200,9 +224,7 @@ fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError>
         }
     })?;
     let (started, outcomes) = mpsc::channel();
-    for (id, setup) in
-        (0..).zip(Setup::for_all(Arc::new(config), count, recovered, fastrand::u64(..)))
-    {
+    for (id, setup) in (0..).zip(setups) {
         let (shared, started) = (shared.clone(), started.clone());
         spawn(&format!("shard-{id}"), move || driver::run(ShardId(id), setup, shared, started))?;
     }

@@ -7,34 +7,50 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Shared;
 use super::mailbox::Envelope;
 use crate::amqp091::Shortage;
-use crate::config::Limits;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Monitor {
-    memory_max: u64,
-    disk_free_min: u64,
     shortage: Option<Shortage>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    pub memory_used: u64,
+    pub memory_max: u64,
+    pub disk_free: u64,
+    pub disk_free_min: u64,
 }
 
 /// The rest is for the page cache, which serves backlogs, and for what is already in flight.
 const MEMORY_PERCENT: u64 = 60;
 
-impl Monitor {
-    pub fn new(limits: &Limits) -> Self {
-        let default = || memory_available() / 100 * MEMORY_PERCENT;
-        let memory_max = limits.memory.map_or_else(default, |limit| limit as u64);
-        Self { memory_max, disk_free_min: limits.disk_free as u64, shortage: None }
-    }
+pub fn default_memory_limit() -> usize {
+    (memory_available() / 100 * MEMORY_PERCENT) as usize
+}
 
+impl Resources {
+    pub(super) fn read(shared: &Shared) -> Self {
+        let (disk, limits) = (rustix::fs::statvfs(shared.data_dir.root()), &shared.config.limits);
+        Self {
+            memory_used: memory_used().unwrap_or(0),
+            memory_max: limits.memory.map_or(u64::MAX, |limit| limit as u64),
+            disk_free: disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize)),
+            disk_free_min: limits.disk_free as u64,
+        }
+    }
+}
+
+impl Monitor {
     pub fn check(&mut self, shared: &Shared) {
-        let disk_free = rustix::fs::statvfs(shared.data_dir.root())
-            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let Resources { memory_used, memory_max, disk_free, disk_free_min } =
+            Resources::read(shared);
         // Waiting jobs come before the reserve, since a checkpoint is what frees the logs' files.
         let is_starved = shared.starved_jobs.load(Relaxed) > 0 || !shared.reserve.refill();
-        let shortage = if is_starved || disk_free < self.disk_free_min {
+        let shortage = if is_starved || disk_free < disk_free_min {
             Some(Shortage::Disk)
         } else {
-            memory_used().filter(|used| *used > self.memory_max).map(|_| Shortage::Memory)
+            (memory_used > memory_max).then_some(Shortage::Memory)
         };
         if std::mem::replace(&mut self.shortage, shortage) != shortage {
             match shortage {

@@ -2,18 +2,17 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::Wake;
 
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustls::ServerConnection;
 use smallvec::SmallVec;
 
 use super::mailbox::{Envelope, Mailbox};
-use crate::amqp091::{Output, Socket};
+use super::stream::Stream;
+use super::tls;
+use crate::amqp091::Socket;
+use crate::config::LoginFrom;
 use crate::shard::Shard;
 
 /// Indexed by the shard's slots.
@@ -25,14 +24,14 @@ pub struct Sockets {
     owes_bulk: bool,
     /// Bytes read and written.
     pub traffic: usize,
+    login_from: LoginFrom,
+    scratch: Vec<u8>,
 }
 
 struct Peer {
-    stream: TcpStream,
-    waker: Waker,
+    stream: Stream,
+    is_handshaking: bool,
     reading: Reading,
-    /// The kernel's buffer is full, and the waker will say when it is not.
-    is_full: bool,
     /// Its last read was a large one.
     is_bulk: bool,
     has_hung_up: bool,
@@ -59,19 +58,24 @@ const READS_MAX: usize = 256;
 const SLICES_MAX: usize = 128;
 
 impl Sockets {
-    pub fn add(&mut self, slot: usize, socket: socket2::Socket, mailbox: Arc<Mailbox>) {
+    pub fn new(login_from: LoginFrom) -> Self {
+        Self { login_from, ..Self::default() }
+    }
+
+    pub fn add(
+        &mut self,
+        slot: usize,
+        socket: socket2::Socket,
+        tls: Option<Box<ServerConnection>>,
+        mailbox: Arc<Mailbox>,
+    ) {
         if self.peers.len() <= slot {
             self.peers.resize_with(slot + 1, || None);
         }
-        // SAFETY: the descriptor is an open socket, and its owner gives it up here.
-        #[expect(unsafe_code)]
-        let stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
-        let (waker, reading) = (Arc::new(Readiness { slot, mailbox }).into(), Reading::Paused);
         self.peers[slot] = Some(Peer {
-            stream,
-            waker,
-            reading,
-            is_full: false,
+            is_handshaking: tls.is_some(),
+            stream: Stream::new(socket, tls, Arc::new(Readiness { slot, mailbox }).into()),
+            reading: Reading::Paused,
             is_bulk: false,
             has_hung_up: false,
         });
@@ -86,7 +90,7 @@ impl Sockets {
         if std::mem::replace(&mut peer.reading, Reading::Queued) != Reading::Queued {
             self.readable.push_back(slot);
         }
-        if std::mem::take(&mut peer.is_full) {
+        if std::mem::take(&mut peer.stream.wire.is_full) {
             shard.touch(slot);
         }
     }
@@ -113,10 +117,20 @@ impl Sockets {
             }
             let mut len = None;
             shard.read(slot, |buffer| {
-                len = peer.read(buffer);
+                len = peer.stream.read(buffer, &mut self.scratch);
                 peer.is_bulk = len.is_some_and(|len| len >= BULK_READ_MIN);
                 len.unwrap_or(0)
             });
+            if peer.stream.wire.is_watched {
+                peer.reading = Reading::Watched;
+            }
+            if let Some(tls) = &peer.stream.tls
+                && peer.is_handshaking
+                && !tls.is_handshaking()
+            {
+                peer.is_handshaking = false;
+                shard.secure(slot, tls::describe(tls, self.login_from));
+            }
             match len {
                 Some(len) => self.traffic += len,
                 None => self.close(slot, shard),
@@ -130,18 +144,22 @@ impl Sockets {
     /// Writes a connection's output, and does what else it wants of its socket.
     pub fn serve(&mut self, slot: usize, shard: &mut Shard) {
         let Some(peer) = &mut self.peers[slot] else { return };
-        while !peer.is_full && !shard.connection(slot).output().is_empty() {
-            let Some(len) = peer.write(shard.connection(slot).output()) else {
-                return self.close(slot, shard);
-            };
+        while !peer.stream.wire.is_full
+            && (peer.stream.has_backlog() || !shard.connection(slot).output().is_empty())
+        {
+            let slices = shard.connection(slot).output().slices().take(SLICES_MAX);
+            let written =
+                peer.stream.write(&slices.map(IoSlice::new).collect::<SmallVec<[_; 8]>>());
+            let Some(len) = written else { return self.close(slot, shard) };
             self.traffic += len;
             shard.wrote(slot, len);
         }
         match shard.connection(slot).socket() {
             Socket::Close => return self.close(slot, shard),
             Socket::Wait => return,
-            Socket::HangUp if !std::mem::replace(&mut peer.has_hung_up, true) => {
-                _ = Pin::new(&mut peer.stream).poll_close(&mut Context::from_waker(&peer.waker));
+            Socket::HangUp if !peer.has_hung_up && !peer.stream.has_backlog() => {
+                peer.has_hung_up = true;
+                peer.stream.hang_up();
             }
             Socket::HangUp | Socket::Read => {}
         }
@@ -152,51 +170,10 @@ impl Sockets {
     }
 
     fn close(&mut self, slot: usize, shard: &mut Shard) {
-        self.peers[slot] = None;
+        // TLS has an alert to send, or must say that nothing was cut off.
+        let secured = self.peers[slot].take().filter(|peer| peer.stream.tls.is_some());
+        secured.into_iter().for_each(|mut peer| peer.stream.hang_up());
         shard.disconnect(slot);
-    }
-}
-
-impl Peer {
-    /// `None` if the connection is over.
-    fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        let (mut cx, mut len) = (Context::from_waker(&self.waker), 0);
-        // After a short read, glommio's next makes no system call and only registers the waker.
-        while len < buffer.len() {
-            match Pin::new(&mut self.stream).poll_read(&mut cx, &mut buffer[len..]) {
-                Poll::Ready(Ok(read @ 1..)) => len += read,
-                Poll::Ready(_) => return (len > 0).then_some(len),
-                Poll::Pending => {
-                    self.reading = Reading::Watched;
-                    break;
-                }
-            }
-        }
-        Some(len)
-    }
-
-    /// `None` if the connection is over.
-    fn write(&mut self, output: &Output) -> Option<usize> {
-        let slices: SmallVec<[_; 8]> = output.slices().take(SLICES_MAX).map(IoSlice::new).collect();
-        // glommio would send only the first slice. It still handles a full buffer and errors.
-        if slices.len() > 1 {
-            // SAFETY: the stream owns the descriptor and outlives this borrow.
-            #[expect(unsafe_code)]
-            let fd = unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) };
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            if let Ok(len) = sendmsg(fd, &slices, &mut SendAncillaryBuffer::default(), flags) {
-                return Some(len);
-            }
-        }
-        match Pin::new(&mut self.stream)
-            .poll_write(&mut Context::from_waker(&self.waker), &slices[0])
-        {
-            Poll::Ready(written) => written.ok(),
-            Poll::Pending => {
-                self.is_full = true;
-                Some(0)
-            }
-        }
     }
 }
 

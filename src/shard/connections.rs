@@ -1,13 +1,12 @@
 //! A shard's connections, and which of them need attention.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 
 use slab::Slab;
 
-use crate::amqp091::{Connection, Context};
-use crate::base::{ChannelId, ConnectionId, Time, Timers};
-use crate::mail::Notice;
+use crate::amqp091::{Connection, Context, Ends};
+use crate::base::{ChannelId, ConnectionId, Refusal, Time, Timers};
+use crate::mail::{Answer, Notice};
 
 #[derive(Debug, Default)]
 pub struct Connections {
@@ -18,6 +17,8 @@ pub struct Connections {
     runnable: VecDeque<usize>,
     /// Something has happened to these in this turn.
     touched: Vec<usize>,
+    /// Answers to operators, by ticket.
+    pub answers: Vec<(u32, Result<Answer, Refusal>)>,
 }
 
 #[derive(Debug)]
@@ -29,11 +30,11 @@ struct Entry {
 }
 
 impl Connections {
-    pub fn accept(&mut self, peer: SocketAddr, cx: &mut Context) -> usize {
+    pub fn accept(&mut self, ends: Ends, cx: &mut Context) -> usize {
         self.accepted = self.accepted.wrapping_add(1);
         let slot = self.slots.vacant_key();
         let id = ConnectionId { shard: cx.post.home, slot: slot as u32, serial: self.accepted };
-        let connection = Box::new(Connection::new(id, peer, cx));
+        let connection = Box::new(Connection::new(id, ends, cx));
         self.slots.insert(Entry {
             connection,
             armed: Time::NEVER,
@@ -54,8 +55,13 @@ impl Connections {
         &self.slots[slot].connection
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Connection> {
-        self.slots.iter().map(|(_, entry)| &*entry.connection)
+    /// Each slot from this one on, whether or not it is in use.
+    pub fn slots(&self, from: usize) -> impl Iterator<Item = Option<&Connection>> {
+        (from..self.slots.capacity()).map(|slot| Some(&*self.slots.get(slot)?.connection))
+    }
+
+    pub fn has(&self, id: ConnectionId) -> bool {
+        self.slots.get(id.slot as usize).is_some_and(|entry| entry.connection.id() == id)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,10 +96,12 @@ impl Connections {
 
     #[inline]
     pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
-        let slot = to.connection.slot as usize;
-        match self.slots.get(slot).is_some_and(|entry| entry.connection.id() == to.connection) {
-            true => self.update(slot, |connection| connection.notice(to, notice, cx)),
-            false => Connection::bounce(&notice, cx),
+        if self.has(to.connection) {
+            return self.update(to.connection.slot as usize, |it| it.notice(to, notice, cx));
+        }
+        match (to.ticket(), notice) {
+            (Some(ticket), Notice::Answer(_, answer)) => self.answers.push((ticket, *answer)),
+            (_, notice) => Connection::bounce(&notice, cx),
         }
     }
 

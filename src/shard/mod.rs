@@ -1,25 +1,27 @@
 //! One core's connections and queues, and the turn that joins them.
 //!
 //! Whoever drives a shard feeds it input, parcels and finished jobs, calls `turn`, and carries out
-//! the effects: parcels first, then jobs and sockets. It calls `turn` again by `deadline`.
+//! the effects: news first, then parcels, then the rest. It calls `turn` again by `deadline`.
 
 mod connections;
+mod footprint;
+mod operator;
 mod registrar;
 mod setup;
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::amqp091::{Connection, Context, Shortage};
-use crate::base::{ShardId, Time};
-use crate::mail::{Notice, Parcel, Request, WRITER_SHARD};
-use crate::queue::{Host, QueueCounts};
-use crate::store::{Done, Job, StoreCounts};
+use crate::amqp091::{Churn, Connection, Context, Ends, Security, Shortage};
+use crate::base::{Refusal, ShardId, Time};
+use crate::mail::{Answer, Notice, Parcel, Request, WRITER_SHARD};
+use crate::queue::Host;
+use crate::store::{Done, Job};
 use crate::topology::Change;
 use connections::Connections;
 use registrar::Registrar;
 
+pub use operator::Counts;
 pub use setup::Setup;
 
 #[derive(Debug)]
@@ -38,6 +40,9 @@ pub struct Shard {
     /// Earlier epochs' logs are kept until this shard reports its first checkpoint.
     owes_checkpoint: bool,
     phase: Phase,
+    /// On the writer's shard, the changes that operators have yet to be shown.
+    news: Vec<Arc<[Change]>>,
+    queue_churn: Churn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,16 +58,10 @@ pub struct Effects {
     pub jobs: Vec<Job>,
     /// The connections that may have output, or want something else of their sockets.
     pub sockets: Vec<usize>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    pub connections: u64,
-    pub published: u64,
-    pub delivered: u64,
-    pub blocked: bool,
-    pub queues: QueueCounts,
-    pub store: StoreCounts,
+    /// For whoever keeps a copy of the topology for operators. Only the writer's shard has any.
+    pub news: Vec<Arc<[Change]>>,
+    /// Answers to operators, by ticket.
+    pub answers: Vec<(u32, Result<Answer, Refusal>)>,
 }
 
 /// Bounds a turn. In each round, one connection acts on some input and the mail is read.
@@ -70,9 +69,13 @@ const ROUNDS_MAX: usize = 256;
 
 impl Shard {
     /// Returns the connection's slot.
-    pub fn accept(&mut self, peer: SocketAddr, now: Time) -> usize {
+    pub fn accept(&mut self, ends: Ends, now: Time) -> usize {
         self.cx.now = now;
-        self.connections.accept(peer, &mut self.cx)
+        self.connections.accept(ends, &mut self.cx)
+    }
+
+    pub fn secure(&mut self, slot: usize, security: Security) {
+        self.connections.update(slot, |connection| connection.secure(security));
     }
 
     pub fn connection(&self, slot: usize) -> &Connection {
@@ -173,17 +176,6 @@ impl Shard {
         self.phase == Phase::Sealed
     }
 
-    pub fn counts(&self) -> Counts {
-        Counts {
-            connections: self.connections.iter().filter(|found| found.is_open()).count() as u64,
-            published: self.cx.published,
-            delivered: self.cx.delivered,
-            blocked: self.cx.shortage.is_some(),
-            queues: self.host.counts(),
-            store: self.host.store().counts(),
-        }
-    }
-
     /// Says whether that may have led to more.
     fn read_own_mail(&mut self) -> bool {
         let home = self.cx.post.home;
@@ -251,22 +243,46 @@ impl Shard {
         }
     }
 
-    fn learn(&mut self, batches: Vec<Arc<[Change]>>) {
-        let Context { topology, post, .. } = &mut self.cx;
-        for change in batches.iter().flat_map(|batch| batch.iter()) {
-            match change {
-                Change::AddQueue(spec) if spec.shard == post.home => self.host.add_queue(spec),
-                Change::RemoveQueue(name) => {
-                    topology.queue(name).inspect(|spec| self.host.remove_queue(spec.id, post));
-                }
-                _ => {}
+    fn learn(&mut self, mut batches: Vec<Arc<[Change]>>) {
+        if batches.is_empty() {
+            return;
+        }
+        let changes = batches.iter().flat_map(|batch| batch.iter());
+        if changes.fold(false, |needs_review, change| self.apply(change) | needs_review) {
+            self.connections.update_all(|connection| connection.review(&mut self.cx));
+        }
+        self.version += batches.len() as u64;
+        self.cx.post.requests.push(WRITER_SHARD, Request::Learnt(self.cx.post.home, self.version));
+        if self.registrar.is_some() {
+            self.news.append(&mut batches);
+        }
+    }
+
+    /// Says whether open connections must look at the topology again.
+    fn apply(&mut self, change: &Change) -> bool {
+        match change {
+            Change::Vhost(name, None) => {
+                self.close_those(|it| it.vhost == *name, &format!("vhost '{name}' is deleted"));
             }
-            topology.apply(change);
+            Change::User(name, None) => {
+                self.close_those(|it| it.user == *name, &format!("user '{name}' is deleted"));
+            }
+            _ => {}
         }
-        if !batches.is_empty() {
-            self.version += batches.len() as u64;
-            post.requests.push(WRITER_SHARD, Request::Learnt(post.home, self.version));
+        let undoing = self.cx.topology.apply(change);
+        let (old, new, home) = (undoing.queue(), change.queue(), self.cx.post.home);
+        match (old, new) {
+            (_, Some(new)) if new.shard == home => {
+                self.queue_churn.opened += u64::from(old.is_none() && !new.is_internal());
+                self.host.put_queue(new);
+            }
+            (Some(old), None) if old.shard == home => {
+                self.queue_churn.closed += u64::from(!old.is_internal());
+                self.host.remove_queue(old.id, &mut self.cx.post);
+            }
+            _ => {}
         }
+        change.concerns_access() || (old.is_some() && new.is_some())
     }
 
     fn flush(&mut self, effects: &mut Effects) {
@@ -286,6 +302,8 @@ impl Shard {
             registrar.flush(self.cx.now, &mut effects.jobs);
         }
         self.connections.end_turn(&mut self.cx, &mut effects.sockets);
+        effects.news = std::mem::take(&mut self.news);
+        effects.answers.append(&mut self.connections.answers);
         self.cx.post.pack(self.version, &mut effects.parcels);
     }
 }

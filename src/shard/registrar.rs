@@ -1,19 +1,22 @@
 //! Runs the topology's writer: it stores each change, tells every shard, and only then answers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::footprint::{Footprint, Footprints};
 use crate::base::{ChannelId, Refusal, ShardId, Time};
 use crate::mail::{Answer, Post};
 use crate::store::{Definitions, Job, Mark};
-use crate::topology::{Change, Command, Outcome, Writer};
+use crate::topology::{Change, Command, Executed, Outcome, Writer};
 
 #[derive(Debug)]
 pub struct Registrar {
     writer: Writer,
     pub definitions: Definitions,
-    /// In order, since even a command that changed nothing may rest on one that did.
-    syncing: VecDeque<(Mark, Vec<Change>, Reply)>,
+    /// By the point in the log that each waits for. Even a command that stored nothing may rest on
+    /// one that did.
+    syncing: BTreeMap<Mark, Vec<(Vec<Change>, Reply)>>,
+    footprints: Footprints,
     /// Each waits until every shard has this version.
     spreading: VecDeque<(u64, Reply)>,
     version: u64,
@@ -25,17 +28,20 @@ type Reply = (Option<ChannelId>, Result<Outcome, Refusal>);
 
 impl Registrar {
     pub fn new(writer: Writer, definitions: Definitions, shards: usize) -> Self {
-        let (syncing, spreading) = Default::default();
+        let (syncing, footprints, spreading, version, checkpointed) = Default::default();
         let learnt = vec![0; shards];
-        Self { writer, definitions, syncing, spreading, version: 0, learnt, checkpointed: 0 }
+        Self { writer, definitions, syncing, footprints, spreading, version, learnt, checkpointed }
     }
 
     pub fn execute(&mut self, from: Option<ChannelId>, command: Command) {
-        let (outcome, changes) = self.writer.execute(command);
-        let durable = changes.iter().filter(|(_, durable)| *durable);
-        let mark = durable.map(|(change, _)| self.definitions.record(change.clone())).max();
-        let changes = changes.into_iter().map(|(change, _)| change).collect();
-        self.syncing.push_back((mark.unwrap_or_default(), changes, (from, outcome)));
+        let mut footprint = Footprint::of(&command);
+        let Executed { outcome, changes } = self.writer.execute(command);
+        let stored = changes.iter().filter(|(_, must_be_stored)| *must_be_stored);
+        let own = stored.map(|(change, _)| self.definitions.record(change.clone())).max();
+        let changes: Vec<_> = changes.into_iter().map(|(change, _)| change).collect();
+        changes.iter().for_each(|change| footprint.add(change));
+        let mark = self.footprints.order(footprint, own.unwrap_or_default());
+        self.syncing.entry(mark).or_default().push((changes, (from, outcome)));
     }
 
     pub fn learnt(&mut self, shard: ShardId, version: u64) {
@@ -51,11 +57,14 @@ impl Registrar {
 
     pub fn advance(&mut self, post: &mut Post) {
         let mut batch = Vec::new();
-        while let Some((_, mut changes, reply)) =
-            self.syncing.pop_front_if(|(mark, ..)| self.definitions.is_synced(*mark))
+        while let Some(entry) =
+            self.syncing.first_entry().filter(|entry| self.definitions.is_synced(*entry.key()))
         {
-            batch.append(&mut changes);
-            self.spreading.push_back((self.version + u64::from(!batch.is_empty()), reply));
+            self.footprints.forget_through(*entry.key());
+            for (mut changes, reply) in entry.remove() {
+                batch.append(&mut changes);
+                self.spreading.push_back((self.version + u64::from(!batch.is_empty()), reply));
+            }
         }
         if !batch.is_empty() {
             self.version += 1;

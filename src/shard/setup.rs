@@ -1,17 +1,16 @@
 //! Deals what recovery found out to the shards.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use super::registrar::Registrar;
 use super::{Phase, Shard};
-use crate::amqp091::Context;
-use crate::base::{HashMap, ShardId, Time};
+use crate::amqp091::{Context, Door};
+use crate::base::{HashMap, ShardId, Tally, Time};
 use crate::config::Config;
 use crate::mail::WRITER_SHARD;
 use crate::queue::Host;
 use crate::store::{Definitions, Inheritance, Lane, LaneId, Recovered, Store, UnfinishedMove};
-use crate::topology::{Change, Writer};
+use crate::topology::{Change, Logins, Topology, Writer};
 
 /// What one shard starts from. Each builds itself, on its own thread.
 #[derive(Debug)]
@@ -31,7 +30,9 @@ struct Common {
     definitions: Vec<Change>,
     moves: Vec<UnfinishedMove>,
     needs_checkpoints: bool,
-    seats_taken: Arc<AtomicUsize>,
+    /// The definitions are those of a new broker, and have yet to be stored.
+    is_new: bool,
+    door: Door,
 }
 
 impl Setup {
@@ -41,17 +42,26 @@ impl Setup {
         recovered: Recovered,
         seed: u64,
     ) -> Vec<Self> {
-        let Recovered { epoch, definitions, lanes, moves, inheritance, .. } = recovered;
-        let homes: HashMap<_, _> = (definitions.iter())
-            .filter_map(|change| match change {
-                Change::AddQueue(spec) => Some((spec.id, spec.shard)),
-                _ => None,
-            })
-            .collect();
-        let (needs_checkpoints, seats_taken) = (inheritance.needs_checkpoints(), Arc::default());
-        let common =
-            Common { config, shards, epoch, definitions, moves, needs_checkpoints, seats_taken };
-        let (common, mut random) = (Arc::new(common), fastrand::Rng::with_seed(seed));
+        let Recovered { epoch, mut definitions, lanes, moves, inheritance, .. } = recovered;
+        let (is_new, mut random) = (definitions.is_empty(), fastrand::Rng::with_seed(seed));
+        if is_new {
+            definitions = Topology::first_changes(&config.access, &mut random);
+        }
+        let queues = definitions.iter().filter_map(Change::queue);
+        let homes: HashMap<_, _> = queues.map(|spec| (spec.id, spec.shard)).collect();
+        let door =
+            Door { logins: Arc::new(Logins::new(random.u64(..))), connections: Tally::default() };
+        let needs_checkpoints = inheritance.needs_checkpoints();
+        let common = Arc::new(Common {
+            config,
+            shards,
+            epoch,
+            definitions,
+            moves,
+            needs_checkpoints,
+            is_new,
+            door,
+        });
         let setup = |id| {
             let (common, lanes, seed) = (common.clone(), HashMap::default(), random.u64(..));
             Self { id: ShardId(id), common, lanes, inheritance: None, seed }
@@ -64,15 +74,18 @@ impl Setup {
         setups
     }
 
+    pub fn logins(&self) -> Arc<Logins> {
+        self.common.door.logins.clone()
+    }
+
     pub fn build(self, now: Time) -> Shard {
         let Self { id, common, lanes, inheritance, seed } = self;
-        let Common { config, shards, epoch, definitions, moves, needs_checkpoints, seats_taken } =
+        let Common { config, shards, epoch, definitions, moves, needs_checkpoints, is_new, door } =
             &*common;
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut cx =
-            Context::new(config.clone(), (id, *shards), seats_taken.clone(), random.u64(..));
+        let mut cx = Context::new(config.clone(), (id, *shards), door.clone(), random.u64(..));
         cx.now = now;
-        definitions.iter().for_each(|change| cx.topology.apply(change));
+        definitions.iter().for_each(|change| drop(cx.topology.apply(change)));
 
         let mut host = Host::new(Store::new(*epoch, id, config.log_file_size, random.u64(..)), now);
         host.recover(
@@ -85,13 +98,20 @@ impl Setup {
             host.store_mut().request_checkpoint();
         }
         let registrar = inheritance.map(|inheritance| {
-            let writer = Writer::new(definitions, *shards, *epoch, random.u64(..));
-            let log = Definitions::new(*epoch, inheritance, config.log_file_size, random.u64(..));
+            let writer = Writer::new(definitions, *shards, *epoch);
+            let mut log =
+                Definitions::new(*epoch, inheritance, config.log_file_size, random.u64(..));
+            definitions
+                .iter()
+                .filter(|_| *is_new)
+                .for_each(|change| _ = log.record(change.clone()));
             Box::new(Registrar::new(writer, log, *shards))
         });
         Shard {
             cx,
             host,
+            news: registrar.iter().map(|_| definitions[..].into()).collect(),
+            queue_churn: Default::default(),
             registrar,
             connections: Default::default(),
             version: 0,

@@ -19,8 +19,7 @@ pub struct Report {
 
 pub fn check(disk: &impl Disk) -> Result<Report, RecoveryError> {
     let (recovered, _) = recovery::read(disk, 1)?;
-    let queues =
-        recovered.definitions.iter().filter(|change| matches!(change, Change::AddQueue(_)));
+    let queues = recovered.definitions.iter().filter_map(Change::queue);
     let mut report = Report { queues: queues.count(), messages: 0, damage: recovered.damage };
     recovered.lanes.values().try_for_each(|lane| check_lane(disk, lane, &mut report))?;
     report.damage.sort_unstable_by_key(|damage| (damage.file, damage.offset));

@@ -90,7 +90,6 @@ impl Lane {
         spilled + self.tail.len() as u64
     }
 
-    /// Known only for a queue that is limited by bytes.
     pub fn body_bytes_at_start(&self) -> u64 {
         self.body_bytes_at_start
     }

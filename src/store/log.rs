@@ -33,6 +33,17 @@ pub struct Log {
     /// When to write although nobody is waiting.
     due: Time,
     appended: u64,
+    /// When the last write began, until it is counted in `writes`.
+    write_began: Option<Time>,
+    writes: Writes,
+}
+
+/// A log's synced writes so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Writes {
+    pub count: u64,
+    pub bytes: u64,
+    pub time: Duration,
 }
 
 #[derive(Debug)]
@@ -81,6 +92,8 @@ impl Log {
             urgent: false,
             due: Time::NEVER,
             appended: 0,
+            write_began: None,
+            writes: Writes::default(),
         }
     }
 
@@ -129,8 +142,8 @@ impl Log {
         mark <= self.synced
     }
 
-    pub fn syncs(&self) -> u64 {
-        self.synced.0
+    pub fn writes(&self) -> Writes {
+        self.writes
     }
 
     /// How many checkpoints are complete.
@@ -167,6 +180,9 @@ impl Log {
     }
 
     pub fn flush(&mut self, now: Time, jobs: &mut Vec<Job>) {
+        if let Some(began) = self.write_began.take_if(|_| self.writing.is_none()) {
+            self.writes.time += now.since(began);
+        }
         if !self.batch.is_empty() {
             self.due = self.due.min(now + LAZY_DELAY);
         }
@@ -186,6 +202,8 @@ impl Log {
             return;
         };
         self.synced.0 += 1;
+        self.writes.count += 1;
+        self.writes.bytes += bytes.len() as u64;
         let first_file = self.writing.take().expect("a write was in flight");
         self.files.release_before(first_file, jobs);
         if self.due == Time::NEVER && self.batch.is_empty() {
@@ -222,7 +240,7 @@ impl Log {
         bytes.resize(len, 0);
         jobs.push(Job::WriteLog { file: self.files.current, offset: self.offset, bytes });
 
-        self.writing = Some(self.header.first_file);
+        (self.writing, self.write_began) = (Some(self.header.first_file), Some(now));
         self.header.number += 1;
         self.urgent = false;
         self.due = if is_seal { Time::NEVER } else { now + SEAL_DELAY };

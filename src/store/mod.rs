@@ -39,7 +39,7 @@ pub use definitions::{Definitions, Inheritance};
 pub use disk::{Disk, Done, Job};
 pub use file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
 pub use lane::Lane;
-pub use log::Mark;
+pub use log::{Mark, Writes};
 pub use notes::{Death, Note, Seen};
 pub use record::{FORMAT_VERSION, MoveId, SEQ_END};
 pub use recovery::{Recovered, UnfinishedMove, recover};
@@ -85,7 +85,7 @@ pub type Copies = SmallVec<[(LaneId, u64); 2]>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StoreCounts {
-    pub syncs: u64,
+    pub writes: Writes,
     pub checkpoints: u64,
     pub compactions: u64,
     pub moves: u64,
@@ -319,7 +319,7 @@ impl Store {
 
     pub fn counts(&self) -> StoreCounts {
         StoreCounts {
-            syncs: self.log.syncs(),
+            writes: self.log.writes(),
             checkpoints: self.log.checkpoints().into(),
             compactions: self.upkeep.compactions,
             moves: self.moves,

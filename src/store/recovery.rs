@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use roaring::RoaringTreemap;
@@ -20,9 +19,9 @@ use super::lease::Lease;
 use super::notes::{Dead, Death, Note, Notes, Seen};
 use super::record::{Definition, LaneState, MoveId, Record, SEQ_END, SegmentRecord};
 use super::replay::{Damage, RecoveryError, Replay, check_version};
-use crate::base::{HashMap, IndexMap, QueueId, ShardId};
+use crate::base::{HashMap, IndexMap, QueueId};
 use crate::message::Message;
-use crate::topology::{Change, QueueSpec, Topology};
+use crate::topology::{Change, Topology};
 
 #[derive(Debug)]
 pub struct Recovered {
@@ -86,7 +85,7 @@ pub(super) fn read(
             last_files.extend(gathered.inherit(&replay));
         }
     }
-    let definitions = place_queues(changes.into_iter().rev().flatten(), shards);
+    let definitions = Topology::restore(changes.into_iter().rev().flatten(), shards);
     for files in messages {
         if files[0].log.epoch >= gathered.inheritance.first_epoch {
             let replay = Replay::open(disk, files)?;
@@ -115,28 +114,6 @@ fn list<T: Ord>(
     let mut files: Vec<_> = names.iter().filter_map(|name| parse(name)).collect();
     files.sort_unstable();
     Ok(files)
-}
-
-fn place_queues(changes: impl Iterator<Item = Change>, shards: usize) -> Vec<Change> {
-    let mut topology = Topology::default();
-    for change in changes {
-        // If damage has taken a queue's removal, the next queue of that name must still prevail.
-        if let Change::AddQueue(new) = &change
-            && topology.queue(&new.name).is_some_and(|old| old.id != new.id)
-        {
-            topology.apply(&Change::RemoveQueue(new.name.clone()));
-        }
-        topology.apply(&change);
-    }
-    let mut homes = (0..shards as u16).map(ShardId).cycle();
-    let place = |change| match change {
-        Change::AddQueue(spec) => {
-            let shard = homes.next().unwrap_or_default();
-            Change::AddQueue(Arc::new(QueueSpec { shard, ..QueueSpec::clone(&spec) }))
-        }
-        other => other,
-    };
-    topology.snapshot().map(place).collect()
 }
 
 #[derive(Default)]
@@ -273,11 +250,8 @@ impl Gathered {
     }
 
     fn finish(self, epoch: u32, definitions: Vec<Change>) -> Recovered {
-        let queues: BTreeSet<_> = (definitions.iter())
-            .filter_map(
-                |change| if let Change::AddQueue(spec) = change { Some(spec.id) } else { None },
-            )
-            .collect();
+        let queues: BTreeSet<_> =
+            definitions.iter().filter_map(Change::queue).map(|spec| spec.id).collect();
         let first_epoch = self.inheritance.first_epoch;
         let lanes: HashMap<_, _> = (self.lanes.into_iter())
             .filter(|(id, _)| queues.contains(&id.queue))
@@ -366,18 +340,12 @@ impl GatheredLane {
 
 impl Recovered {
     fn weigh_lanes(&mut self, disk: &impl Disk) -> Result<(), RecoveryError> {
-        for change in &self.definitions {
-            let Change::AddQueue(spec) = change else { continue };
-            if spec.options().max_bytes.is_none() {
-                continue;
-            }
-            for index in 0..=u8::MAX {
-                self.lanes
-                    .get_mut(&LaneId { queue: spec.id, index })
-                    .map_or(Ok(()), |lane| lane.weigh(disk))?;
-            }
-        }
-        Ok(())
+        let queues = self.definitions.iter().filter_map(Change::queue);
+        let limited = queues.filter(|spec| spec.options().max_bytes.is_some());
+        let limited: BTreeSet<_> = limited.map(|spec| spec.id).collect();
+        self.lanes
+            .iter_mut()
+            .try_for_each(|(id, lane)| lane.weigh(disk, limited.contains(&id.queue)))
     }
 
     /// Decides what becomes of the files that no lane and no log claims.

@@ -1,4 +1,4 @@
-//! Counts the bytes that a recovered lane holds, for a queue that is limited by them.
+//! Counts the bytes that a recovered lane holds.
 
 use roaring::MultiOps;
 
@@ -8,9 +8,13 @@ use super::lane::Lane;
 use super::record::SegmentRecord;
 use super::replay::RecoveryError;
 
+const READS_MAX: usize = 2;
+
 impl Lane {
-    /// Reads only the segments that are partly settled. Dead letters take no room.
-    pub(super) fn weigh(&mut self, disk: &impl Disk) -> Result<(), RecoveryError> {
+    /// Reads only the segments that are partly settled. Unless the count must be exact, it reads
+    /// few, so that a start is quick whatever the backlog, and errs low. Dead letters take no room.
+    pub(super) fn weigh(&mut self, disk: &impl Disk, exactly: bool) -> Result<(), RecoveryError> {
+        let mut reads = if exactly { usize::MAX } else { READS_MAX };
         let dead = self.notes.iter().flat_map(|notes| notes.dead().values()).union();
         let counts = |seq| !dead.contains(seq);
         let tail = self.tail.range(0).filter(|(seq, _)| counts(*seq));
@@ -19,7 +23,10 @@ impl Lane {
             if segment.state.live.len() == segment.state.messages && dead.is_empty() {
                 total = total.saturating_add(segment.state.body_bytes);
                 continue;
+            } else if reads == 0 {
+                continue;
             }
+            reads -= 1;
             let file = self.file(segment);
             let bytes =
                 unless_missing(disk.map(&file.to_string())).map_err(RecoveryError::at(file))?;

@@ -3,14 +3,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::base::{Kind, Name, Refusal};
+use crate::base::{Name, Refusal, Subject};
 use crate::message::{TTL_MAX, Table, Value};
 
 /// An object's arguments, with its name for the refusals.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
-    pub kind: Kind,
-    pub name: &'a Name,
+    pub of: &'a Subject,
     pub table: Table<'a>,
 }
 
@@ -68,8 +67,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn invalid(&self, argument: &'static str, reason: &str) -> Refusal {
-        let (kind, name) = (self.kind, self.name.clone());
-        Refusal::InvalidArgument { kind, name, argument, reason: reason.into() }
+        Refusal::InvalidArgument { of: self.of.clone(), argument, reason: reason.into() }
     }
 
     pub(super) fn same_as(
@@ -80,13 +78,18 @@ impl<'a> Arguments<'a> {
         keys.try_for_each(|key| self.same(key, self.table.get(key), new.get(key)))
     }
 
-    pub(super) fn same_flag(&self, what: &str, current: bool, new: bool) -> Result<(), Refusal> {
+    pub(super) fn same_flag(
+        &self,
+        what: &'static str,
+        current: bool,
+        new: bool,
+    ) -> Result<(), Refusal> {
         self.same(what, Some(Value::Bool(current)), Some(Value::Bool(new)))
     }
 
     pub(super) fn same(
         &self,
-        what: &str,
+        what: &'static str,
         current: Option<Value>,
         new: Option<Value>,
     ) -> Result<(), Refusal> {
@@ -95,9 +98,8 @@ impl<'a> Arguments<'a> {
         }
         let show = |value: Option<Value>| value.map_or("none".into(), |value| format!("'{value}'"));
         Err(Refusal::Inequivalent {
-            kind: self.kind,
-            name: self.name.clone(),
-            what: what.into(),
+            of: self.of.clone(),
+            what,
             received: show(new),
             current: show(current),
         })

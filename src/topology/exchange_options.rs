@@ -1,19 +1,20 @@
 //! What an exchange's arguments ask of it.
 
+use super::policy::ALTERNATE_EXCHANGE;
 use super::{Arguments, ExchangeSpec};
-use crate::base::{Kind, Name, Refusal};
-use crate::message::Value;
+use crate::base::{Name, Refusal};
+use crate::message::{TableBuf, Value};
 use crate::routing::{ExchangeType, HashSource};
 
-const KNOWN: [&str; 4] = ["alternate-exchange", DELAYED_TYPE, "hash-header", "hash-property"];
+const KNOWN: [&str; 4] = [ALTERNATE_EXCHANGE, DELAYED_TYPE, "hash-header", "hash-property"];
 const DELAYED_TYPE: &str = "x-delayed-type";
 /// No client can name a queue with a line break in it.
 const WAITING_ROOM_PREFIX: &str = "delayed\n";
 
 impl ExchangeSpec {
     pub(super) fn check(&self) -> Result<(), Refusal> {
-        let arguments = self.reader();
-        arguments.text("alternate-exchange")?;
+        let arguments = Arguments { of: &self.subject(), table: self.arguments.table() };
+        arguments.text(ALTERNATE_EXCHANGE)?;
         match self.routing_type() {
             ExchangeType::Delayed => {
                 Err(arguments.invalid(DELAYED_TYPE, "expected the type of exchange to route as"))
@@ -26,7 +27,7 @@ impl ExchangeSpec {
     }
 
     pub(super) fn check_same(&self, new: &Self) -> Result<(), Refusal> {
-        let held = self.reader();
+        let held = Arguments { of: &self.subject(), table: self.arguments.table() };
         let kind = |spec: &Self| Some(Value::Text(spec.kind.name().as_bytes()));
         held.same("type", kind(self), kind(new))?;
         held.same_flag("durable", self.durable, new.durable)?;
@@ -42,14 +43,20 @@ impl ExchangeSpec {
     }
 
     /// The hidden queue in which a delayed exchange's messages wait.
-    pub(super) fn waiting_room(&self) -> Option<Name> {
+    pub fn waiting_room(&self) -> Option<Name> {
         let name = || format!("{WAITING_ROOM_PREFIX}{}", self.name).as_str().into();
         (self.kind == ExchangeType::Delayed).then(name)
     }
 
-    fn reader(&self) -> Arguments<'_> {
-        Arguments { kind: Kind::Exchange, name: &self.name, table: self.arguments.table() }
+    /// The argument prevails over a policy.
+    pub(super) fn alternate(&self) -> Option<Name> {
+        let named = |table: &TableBuf| Some(table.table().get(ALTERNATE_EXCHANGE)?.text()?.into());
+        named(&self.arguments).or_else(|| named(&self.policies.regular.as_ref()?.definition))
     }
+}
+
+pub(super) fn is_waiting_room(queue: &str) -> bool {
+    delayed_exchange_of(queue).is_some()
 }
 
 /// The exchange that a queue of this name is the waiting room of.

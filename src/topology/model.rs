@@ -1,212 +1,185 @@
 //! The read model: what exists, and how changes alter it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Index;
 use std::sync::Arc;
 
-use super::exchange_options::delayed_exchange_of;
-use super::{Binding, Change, Destination, ExchangeSpec, QueueSpec};
-use crate::base::{ConnectionId, IndexMap, Kind, Name, QueueRef, Refusal};
-use crate::message::{TableBuf, Value};
-use crate::routing::{ExchangeType, Matcher};
+use slab::Slab;
 
-#[derive(Debug)]
+use super::change::set;
+use super::{Change, Edit, GUEST, Limits, Password, Permission, QueueSpec, User, Vhost, VhostSpec};
+use crate::base::{Name, Refusal, ShardId};
+use crate::config::Access;
+
+#[derive(Debug, Default)]
 pub struct Topology {
-    pub(super) exchanges: IndexMap<Name, Exchange>,
-    pub(super) queues: IndexMap<Name, Queue>,
+    vhosts: Slab<Vhost>,
+    keys: BTreeMap<Name, VhostKey>,
+    pub accounts: BTreeMap<Name, Account>,
+    /// Each as JSON.
+    pub globals: BTreeMap<Name, Arc<str>>,
 }
+
+/// Finds a vhost without a search. A connection is closed before its vhost's key is used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct VhostKey(usize);
 
 #[derive(Debug)]
-pub(super) struct Exchange {
-    pub spec: Arc<ExchangeSpec>,
-    pub matcher: Matcher<Target>,
-    pub alternate: Option<Name>,
-    pub waiting_room: Option<Name>,
-    pub outgoing: Bindings,
-    pub incoming: Bindings,
+pub struct Account {
+    pub user: Arc<User>,
+    pub limits: Limits,
 }
 
-#[derive(Debug)]
-pub(super) struct Queue {
-    pub spec: Arc<QueueSpec>,
-    /// A copy, so that routing touches no memory that other shards share.
-    pub reference: QueueRef,
-    /// A waiting room is reached only through its exchange.
-    pub is_hidden: bool,
-    pub incoming: Bindings,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Target {
-    Queue(QueueRef),
-    Exchange(Name),
-}
-
-pub(super) type Bindings = BTreeSet<Arc<Binding>>;
-
-const BUILT_IN: [(&str, ExchangeType); 6] = [
-    ("amq.direct", ExchangeType::Direct),
-    ("amq.fanout", ExchangeType::Fanout),
-    ("amq.topic", ExchangeType::Topic),
-    ("amq.headers", ExchangeType::Headers),
-    ("amq.match", ExchangeType::Headers),
-    (TRACE, ExchangeType::Topic),
-];
-const TRACE: &str = "amq.rabbitmq.trace";
-
-impl Default for Topology {
-    fn default() -> Self {
-        let mut topology = Self { exchanges: IndexMap::default(), queues: IndexMap::default() };
-        for (name, kind) in BUILT_IN {
-            topology.apply(&Change::AddExchange(Arc::new(ExchangeSpec {
-                name: name.into(),
-                kind,
-                durable: true,
-                auto_delete: false,
-                internal: name == TRACE,
-                arguments: TableBuf::default(),
-            })));
-        }
-        topology
-    }
-}
+pub const DEFAULT_VHOST: &str = "/";
+/// The global parameter that tells one broker's data from another's.
+pub const CLUSTER_ID: &str = "internal_cluster_id";
 
 impl Topology {
-    pub fn apply(&mut self, change: &Change) {
-        match change {
-            Change::AddExchange(spec) => {
-                self.exchanges.entry(spec.name.clone()).or_insert_with(|| Exchange::new(spec));
+    /// What a new broker starts with. Definitions that are to be imported bring their own users.
+    pub fn first_changes(access: &Access, random: &mut fastrand::Rng) -> Vec<Change> {
+        let id = format!("\"{}\"", Name::generate("leveret-cluster-id-", random));
+        let description = "Default virtual host".into();
+        let mut changes = vec![
+            Change::Global(CLUSTER_ID.into(), Some(id.into())),
+            Change::Vhost(
+                DEFAULT_VHOST.into(),
+                Some(Arc::new(VhostSpec { description, ..VhostSpec::default() })),
+            ),
+        ];
+        let (name, password) = match (&access.admin_user, &access.admin_password) {
+            (name, Some(password)) => (name.as_deref().unwrap_or(GUEST), password.expose()),
+            _ if access.definitions_file.is_some() => return changes,
+            _ => (GUEST, GUEST),
+        };
+        let password = Password::new(password.as_bytes(), random.u32(..));
+        let user = User::new(password, vec!["administrator".into()]);
+        let everything = Edit::Permission(name.into(), Some(Arc::new(Permission::everything())));
+        changes.push(Change::User(name.into(), Some(Arc::new(user))));
+        changes.push(Change::In(DEFAULT_VHOST.into(), everything));
+        changes
+    }
+
+    /// Boils stored changes down to the live ones, with queues dealt out to the shards.
+    pub fn restore(stored: impl Iterator<Item = Change>, shards: usize) -> Vec<Change> {
+        let mut topology = Self::default();
+        for change in stored {
+            // The vhost's own record may come later, in a snapshot, or be lost to damage.
+            if let Change::In(vhost, _) = &change
+                && topology.vhost(vhost).is_err()
+            {
+                topology.apply(&Change::Vhost(vhost.clone(), Some(Arc::default())));
             }
-            Change::AddQueue(spec) => {
-                self.queues.entry(spec.name.clone()).or_insert_with(|| Queue {
-                    spec: spec.clone(),
-                    reference: spec.reference(),
-                    is_hidden: delayed_exchange_of(&spec.name).is_some(),
-                    incoming: Bindings::new(),
-                });
-            }
-            Change::RemoveExchange(name) => {
-                let Some(exchange) = self.exchanges.get(name) else { return };
-                let bindings: Vec<_> =
-                    exchange.outgoing.union(&exchange.incoming).cloned().collect();
-                bindings.iter().for_each(|binding| self.unbind(binding));
-                self.exchanges.swap_remove(name);
-            }
-            Change::RemoveQueue(name) => {
-                let Some(queue) = self.queues.get(name) else { return };
-                queue.incoming.clone().iter().for_each(|binding| self.unbind(binding));
-                self.queues.swap_remove(name);
-            }
-            Change::Bind(binding) => self.bind(binding),
-            Change::Unbind(binding) => self.unbind(binding),
+            topology.apply(&change);
         }
+        let mut homes = (0..shards as u16).map(ShardId).cycle();
+        let complete = |mut change| {
+            if let Change::In(vhost, edit) = &mut change {
+                let vhost = &topology[topology.keys[&*vhost]];
+                match edit {
+                    Edit::Exchange(_, Some(spec)) => vhost.govern_exchange(Arc::make_mut(spec)),
+                    Edit::Queue(_, Some(spec)) => {
+                        let spec = Arc::make_mut(spec);
+                        (spec.vhost, spec.shard) =
+                            (vhost.name.clone(), homes.next().unwrap_or_default());
+                        vhost.govern_queue(spec);
+                    }
+                    _ => {}
+                }
+            }
+            change
+        };
+        topology.snapshot().map(complete).collect()
     }
 
-    pub fn exchange(&self, name: &str) -> Option<&ExchangeSpec> {
-        self.exchanges.get(name.as_bytes()).map(|exchange| &*exchange.spec)
-    }
-
-    pub fn queue(&self, name: &str) -> Option<&Arc<QueueSpec>> {
-        self.queues.get(name.as_bytes()).map(|queue| &queue.spec)
-    }
-
-    /// The queue, if it exists and is not another connection's own.
-    pub fn queue_for(&self, name: &str, user: ConnectionId) -> Result<&Arc<QueueSpec>, Refusal> {
-        let queue = self.queue(name).ok_or_else(|| Refusal::NotFound(Kind::Queue, name.into()))?;
-        match queue.owner {
-            Some(owner) if owner != user => Err(Refusal::Locked(queue.name.clone())),
-            _ => Ok(queue),
-        }
-    }
-
-    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueSpec>> {
-        self.queues.values().map(|queue| &queue.spec)
-    }
-
-    /// The changes that build everything that outlives a restart.
-    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
-        let exchanges = self.exchanges.values();
-        let bindings = exchanges.clone().flat_map(|exchange| &exchange.outgoing);
-        exchanges
-            .map(|exchange| Change::AddExchange(exchange.spec.clone()))
-            .chain(self.queues().cloned().map(Change::AddQueue))
-            .chain(bindings.cloned().map(Change::Bind))
-            .filter(|change| self.is_durable(change))
-    }
-
-    /// Whether a change, not yet applied, concerns something that outlives a restart.
-    pub(super) fn is_durable(&self, change: &Change) -> bool {
-        let exchange = |name: &Name| self.exchange(name).is_some_and(|spec| spec.durable);
-        let queue = |name: &Name| self.queue(name).is_some_and(|spec| spec.is_stored());
+    /// Returns the change that puts back the name's earlier value.
+    pub fn apply(&mut self, change: &Change) -> Change {
         match change {
-            Change::AddExchange(spec) => spec.durable,
-            Change::AddQueue(spec) => spec.is_stored(),
-            Change::RemoveExchange(name) => exchange(name),
-            Change::RemoveQueue(name) => queue(name),
-            Change::Bind(binding) | Change::Unbind(binding) => match &binding.destination {
-                Destination::Queue(name) => exchange(&binding.source) && queue(name),
-                Destination::Exchange(name) => exchange(&binding.source) && exchange(name),
+            Change::Vhost(name, spec) => Change::Vhost(name.clone(), self.set_vhost(name, spec)),
+            Change::User(name, user) => Change::User(name.clone(), self.set_user(name, user)),
+            Change::UserLimit(name, limit, to) => {
+                let account = self.accounts.get_mut(name);
+                let old = account.and_then(|account| set(&mut account.limits, limit, to));
+                Change::UserLimit(name.clone(), *limit, old)
+            }
+            Change::Global(name, to) => {
+                Change::Global(name.clone(), set(&mut self.globals, name, to))
+            }
+            Change::In(name, edit) => match self.keys.get(name) {
+                Some(key) => Change::In(name.clone(), self.vhosts[key.0].apply(edit)),
+                None => change.clone(),
             },
         }
     }
 
-    pub(super) fn bindings_to(
-        &self,
-        destination: &Destination,
-    ) -> impl Iterator<Item = &Arc<Binding>> {
-        let incoming = match destination {
-            Destination::Queue(name) => self.queues.get(name).map(|queue| &queue.incoming),
-            Destination::Exchange(name) => {
-                self.exchanges.get(name).map(|exchange| &exchange.incoming)
-            }
-        };
-        incoming.into_iter().flatten()
+    pub fn vhost_key(&self, name: &str) -> Result<VhostKey, Refusal> {
+        self.keys.get(name.as_bytes()).copied().ok_or_else(|| Refusal::UnknownVhost(name.into()))
     }
 
-    fn bind(&mut self, binding: &Arc<Binding>) {
-        if !self.exchanges.contains_key(&binding.source) {
-            return;
-        }
-        let Some((target, incoming)) = self.far_end(binding) else { return };
-        if incoming.insert(binding.clone()) {
-            let source = &mut self.exchanges[&binding.source];
-            let (Destination::Queue(name) | Destination::Exchange(name)) = &binding.destination;
-            source.matcher.bind(binding.key.as_bytes(), binding.arguments.table(), name, target);
-            source.outgoing.insert(binding.clone());
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
+        Ok(&self[self.vhost_key(name)?])
+    }
+
+    /// In the order of their names.
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.keys.values().map(|key| &self[*key])
+    }
+
+    pub fn account(&self, name: &str) -> Result<&Account, Refusal> {
+        self.accounts.get(name.as_bytes()).ok_or_else(|| Refusal::UnknownUser(name.into()))
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueSpec>> {
+        self.vhosts().flat_map(Vhost::queues)
+    }
+
+    /// The changes that build everything that outlives a restart.
+    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
+        let globals =
+            self.globals.iter().map(|(name, to)| Change::Global(name.clone(), Some(to.clone())));
+        let users = self.accounts.iter().flat_map(|(name, Account { user, limits })| {
+            let limit = |(limit, to): (&_, &_)| Change::UserLimit(name.clone(), *limit, Some(*to));
+            let user = Change::User(name.clone(), Some(user.clone()));
+            [user].into_iter().chain(limits.iter().map(limit))
+        });
+        let vhosts = self.vhosts().flat_map(|vhost| {
+            let edits = vhost.snapshot().map(|edit| Change::In(vhost.name.clone(), edit));
+            [Change::Vhost(vhost.name.clone(), Some(vhost.spec.clone()))].into_iter().chain(edits)
+        });
+        globals.chain(users).chain(vhosts)
+    }
+
+    fn set_vhost(&mut self, name: &Name, spec: &Option<Arc<VhostSpec>>) -> Option<Arc<VhostSpec>> {
+        match (self.keys.get(name), spec) {
+            (Some(key), Some(spec)) => {
+                Some(std::mem::replace(&mut self.vhosts[key.0].spec, spec.clone()))
+            }
+            (None, Some(spec)) => {
+                let key = VhostKey(self.vhosts.insert(Vhost::new(name, spec)));
+                self.keys.insert(name.clone(), key);
+                None
+            }
+            (_, None) => self.keys.remove(name).map(|key| self.vhosts.remove(key.0).spec),
         }
     }
 
-    fn unbind(&mut self, binding: &Arc<Binding>) {
-        let Some((target, incoming)) = self.far_end(binding) else { return };
-        if incoming.remove(binding) {
-            let source = &mut self.exchanges[&binding.source];
-            source.matcher.unbind(binding.key.as_bytes(), binding.arguments.table(), &target);
-            source.outgoing.remove(binding);
-        }
-    }
-
-    fn far_end(&mut self, binding: &Binding) -> Option<(Target, &mut Bindings)> {
-        match &binding.destination {
-            Destination::Queue(name) => {
-                let queue = self.queues.get_mut(name)?;
-                Some((Target::Queue(queue.reference), &mut queue.incoming))
+    fn set_user(&mut self, name: &Name, user: &Option<Arc<User>>) -> Option<Arc<User>> {
+        let (old, limits) = self.accounts.remove(name).map(|it| (it.user, it.limits)).unzip();
+        match user.clone() {
+            Some(user) => {
+                self.accounts
+                    .insert(name.clone(), Account { user, limits: limits.unwrap_or_default() });
             }
-            Destination::Exchange(name) => {
-                Some((Target::Exchange(name.clone()), &mut self.exchanges.get_mut(name)?.incoming))
-            }
+            None => self.vhosts.iter_mut().for_each(|(_, vhost)| vhost.forget_user(name)),
         }
+        old
     }
 }
 
-impl Exchange {
-    fn new(spec: &Arc<ExchangeSpec>) -> Self {
-        let alternate = spec.arguments.table().get("alternate-exchange");
-        Self {
-            spec: spec.clone(),
-            matcher: Matcher::new(spec.routing_type(), spec.arguments.table()),
-            waiting_room: spec.waiting_room(),
-            alternate: alternate.and_then(Value::text).map(Name::from),
-            outgoing: Bindings::new(),
-            incoming: Bindings::new(),
-        }
+impl Index<VhostKey> for Topology {
+    type Output = Vhost;
+
+    #[inline]
+    fn index(&self, key: VhostKey) -> &Vhost {
+        &self.vhosts[key.0]
     }
 }

@@ -1,12 +1,14 @@
-//! What a queue's arguments ask of it.
+//! What a queue's arguments and policies ask of it.
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::arguments::{Arguments, age};
-use super::exchange_options::delayed_exchange_of;
-use super::{QueueDeclaration, QueueSpec};
-use crate::base::{Kind, Name, Refusal};
-use crate::message::{Table, Value};
+use super::exchange_options::{delayed_exchange_of, is_waiting_room};
+use super::{QueueDeclaration, QueueSpec, REPLY_TO};
+use crate::base::{Kind, Name, Refusal, Subject};
+use crate::message::{Table, TableBuf, Value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueOptions {
@@ -27,11 +29,13 @@ pub struct QueueOptions {
     pub retry: Option<Retry>,
     pub deduplication: Option<Deduplication>,
     pub groups: bool,
+    /// How long a delivery may stay unacked, in place of `limits.unacked_time`.
+    pub consumer_timeout: Option<Duration>,
     /// It is to live on the shard of the connection that declares it.
     pub client_local: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueType {
     #[default]
     Classic,
@@ -68,7 +72,7 @@ use QueueType::{Classic, Quorum, Stream};
 
 const QUEUES: &[QueueType] = &[Classic, Quorum];
 
-/// The arguments that cannot change once a queue exists, and the types that take each.
+/// The arguments that a redeclaration must repeat, and the types that take each.
 const KNOWN: &[(&str, &[QueueType])] = &[
     ("x-message-ttl", QUEUES),
     ("x-expires", QUEUES),
@@ -81,10 +85,10 @@ const KNOWN: &[(&str, &[QueueType])] = &[
     ("x-max-priority", QUEUES),
     ("x-single-active-consumer", QUEUES),
     ("x-delivery-limit", QUEUES),
-    ("x-delayed-retry-type", QUEUES),
-    ("x-delayed-retry-min", QUEUES),
-    ("x-delayed-retry-max", QUEUES),
-    ("x-message-deduplication", QUEUES),
+    (RETRY_TYPE, QUEUES),
+    (RETRY_MIN, QUEUES),
+    (RETRY_MAX, QUEUES),
+    (DEDUPLICATES, QUEUES),
     ("x-cache-ttl", QUEUES),
     ("x-cache-size", QUEUES),
     ("x-message-groups", QUEUES),
@@ -95,31 +99,38 @@ const KNOWN: &[(&str, &[QueueType])] = &[
     ("x-stream-max-segment-size-bytes", &[Stream]),
 ];
 
-const TYPE: &str = "x-queue-type";
+pub const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
+const LOCATORS: [&str; 2] = ["x-queue-leader-locator", "x-queue-master-locator"];
+const TYPES: [(&str, QueueType); 3] =
+    [("classic", Classic), ("quorum", Quorum), ("stream", Stream)];
+pub const QUEUE_TYPE: &str = "x-queue-type";
+const RETRY_TYPE: &str = "x-delayed-retry-type";
+const RETRY_MIN: &str = "x-delayed-retry-min";
+const RETRY_MAX: &str = "x-delayed-retry-max";
+const DEDUPLICATES: &str = "x-message-deduplication";
 const QUORUM_DELIVERY_LIMIT: u32 = 20;
 const DEDUPLICATION: Deduplication =
     Deduplication { ttl: Duration::from_mins(10), size: 1_000_000 };
 
+impl QueueType {
+    pub fn parse(name: &[u8]) -> Option<Self> {
+        TYPES.iter().find(|(known, _)| known.as_bytes() == name).map(|(_, kind)| *kind)
+    }
+
+    pub fn name(self) -> &'static str {
+        TYPES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+
+    fn takes(self, argument: &str) -> bool {
+        KNOWN.iter().all(|(key, types)| *key != argument || types.contains(&self))
+    }
+}
+
 impl QueueOptions {
-    pub fn parse(name: &Name, table: Table<'_>) -> Result<Self, Refusal> {
-        if let Some(exchange) = delayed_exchange_of(name) {
-            let (kind, dead_letter_exchange) = (QueueType::WaitingRoom, Some(exchange.into()));
-            return Ok(Self { kind, dead_letter_exchange, ..Self::default() });
-        } else if table.0.is_empty() {
-            return Ok(Self::default());
-        }
-        let arguments = Arguments { kind: Kind::Queue, name, table };
-        let kinds = [("classic", Classic), ("quorum", Quorum), ("stream", Stream)];
-        let kind = arguments.choice(TYPE, &kinds)?.unwrap_or_default();
-        for (key, _) in KNOWN.iter().filter(|(_, types)| !types.contains(&kind)) {
-            arguments.forbid(&[key], "this type of queue does not take it")?;
-        }
+    /// Refuses a bad value. An argument that needs another is passed over without it, since a
+    /// policy may give the one to a queue that lacks the other.
+    fn read(kind: QueueType, arguments: Arguments<'_>) -> Result<Self, Refusal> {
         check_inert(arguments)?;
-        let dead_letter_exchange = arguments.text("x-dead-letter-exchange")?;
-        if dead_letter_exchange.is_none() {
-            arguments
-                .forbid(&["x-dead-letter-routing-key"], "there is no x-dead-letter-exchange")?;
-        }
         let overflows = [
             ("drop-head", Overflow::DropHead),
             ("reject-publish", Overflow::RejectPublish),
@@ -130,7 +141,7 @@ impl QueueOptions {
             kind,
             message_ttl: arguments.millis("x-message-ttl", 0)?.or(max_age),
             expires: arguments.millis("x-expires", 1)?,
-            dead_letter_exchange,
+            dead_letter_exchange: arguments.text("x-dead-letter-exchange")?,
             dead_letter_key: arguments.text("x-dead-letter-routing-key")?,
             max_length: arguments.count("x-max-length", 0)?,
             max_bytes: arguments.count("x-max-length-bytes", 0)?,
@@ -145,6 +156,7 @@ impl QueueOptions {
             retry: retry(arguments)?,
             deduplication: deduplication(arguments)?,
             groups: arguments.flag("x-message-groups")?,
+            consumer_timeout: arguments.millis(CONSUMER_TIMEOUT, 1)?,
             client_local: is_client_local(arguments)?,
         })
     }
@@ -156,36 +168,123 @@ impl QueueOptions {
 }
 
 impl QueueSpec {
-    /// The arguments were checked when the queue was declared.
+    pub fn kind(&self) -> QueueType {
+        let named = self.arguments.table().get(QUEUE_TYPE).and_then(Value::text);
+        let kind = named.and_then(QueueType::parse).unwrap_or_default();
+        if is_waiting_room(&self.name) { QueueType::WaitingRoom } else { kind }
+    }
+
+    /// Arguments and policies were checked when they were given.
     pub fn options(&self) -> QueueOptions {
-        QueueOptions::parse(&self.name, self.arguments.table()).unwrap_or_default()
+        let kind = self.kind();
+        let dead_letter_exchange = delayed_exchange_of(&self.name).map(Name::from);
+        let plain = QueueOptions { kind, dead_letter_exchange, ..QueueOptions::default() };
+        if self.arguments.0.is_empty() && self.policies.are_none() {
+            return plain;
+        }
+        let merged = self.policies.over(self.arguments.table(), |key| kind.takes(key));
+        let arguments = Arguments { of: &self.subject(), table: merged.table() };
+        QueueOptions::read(kind, arguments).unwrap_or(plain)
     }
 
     pub(super) fn check_same(&self, new: &QueueDeclaration) -> Result<(), Refusal> {
-        let held = Arguments { kind: Kind::Queue, name: &new.name, table: self.arguments.table() };
+        let held = Arguments { of: &self.subject(), table: self.arguments.table() };
         if self.owner.is_none() {
             held.same_flag("durable", self.durable, new.durable)?;
         }
         held.same_flag("auto_delete", self.auto_delete, new.auto_delete)?;
-        let [current, received] = [held.table, new.arguments.table()]
-            .map(|table| table.get(TYPE).or(Some(Value::Text(b"classic"))));
-        held.same(TYPE, current, received)?;
-        held.same_as(new.arguments.table(), KNOWN.iter().map(|(key, _)| *key))
+        let new = new.arguments.table();
+        self.check_same_type(held, new.get(QUEUE_TYPE).unwrap_or(Value::Text(b"classic")))?;
+        let same = |table| Arguments { table, ..held }.same_as(new, KNOWN.iter().map(|it| it.0));
+        match &self.first_arguments {
+            Some(first) if same(first.table()).is_ok() => Ok(()),
+            _ => same(held.table),
+        }
+    }
+
+    /// The queue as it is once an operator has replaced its arguments.
+    pub(super) fn with_arguments(&self, mut arguments: TableBuf) -> Result<Self, Refusal> {
+        let held = Arguments { of: &self.subject(), table: self.arguments.table() };
+        match (arguments.table().get(QUEUE_TYPE), held.table.get(QUEUE_TYPE)) {
+            (Some(kind), _) => self.check_same_type(held, kind)?,
+            (None, kind) => kind.into_iter().for_each(|kind| arguments.push(QUEUE_TYPE, kind)),
+        }
+        check(Arguments { table: arguments.table(), ..held })?;
+        let first_arguments = self.first_arguments.clone().or_else(|| Some(self.arguments.clone()));
+        Ok(Self { arguments, first_arguments, ..self.clone() })
+    }
+
+    fn check_same_type(&self, held: Arguments<'_>, new: Value<'_>) -> Result<(), Refusal> {
+        held.same(QUEUE_TYPE, Some(Value::Text(self.kind().name().as_bytes())), Some(new))
     }
 }
 
 impl QueueDeclaration {
-    pub(super) fn check(&self) -> Result<QueueOptions, Refusal> {
-        let options = QueueOptions::parse(&self.name, self.arguments.table())?;
-        let is_lasting =
-            self.durable && !self.exclusive && !self.auto_delete && !self.name.is_empty();
-        if options.kind == Classic || is_lasting {
-            return Ok(options);
+    pub(super) fn check(&self, vhost: &Name) -> Result<(), Refusal> {
+        let of = Subject::new(Kind::Queue, vhost, self.name.clone());
+        let arguments = Arguments { of: &of, table: self.arguments.table() };
+        if check(arguments)? == Classic || self.is_lasting() {
+            return Ok(());
         }
-        let arguments = Arguments { kind: Kind::Queue, name: &self.name, table: Table::default() };
-        Err(arguments
-            .invalid(TYPE, "it must be durable and named, and neither exclusive nor auto-delete"))
+        Err(arguments.invalid(
+            QUEUE_TYPE,
+            "it must be durable and named, and neither exclusive nor auto-delete",
+        ))
     }
+
+    /// Gives it its vhost's type of queue, if it names none and could be of any.
+    pub(super) fn default_to(&mut self, kind: QueueType) {
+        if kind != Classic && self.is_lasting() && self.arguments.table().get(QUEUE_TYPE).is_none()
+        {
+            self.arguments.push(QUEUE_TYPE, Value::Text(kind.name().as_bytes()));
+        }
+    }
+
+    pub(super) fn is_for_replies(&self) -> bool {
+        self.name.starts_with(REPLY_TO)
+    }
+
+    fn is_lasting(&self) -> bool {
+        self.durable && !self.exclusive && !self.auto_delete && !self.is_generated
+    }
+}
+
+pub(super) fn is_argument(key: &str) -> bool {
+    KNOWN.iter().any(|(known, _)| *known == key)
+        || key == CONSUMER_TIMEOUT
+        || LOCATORS.contains(&key)
+}
+
+/// Checks a policy's definition, given as arguments.
+pub(super) fn check_policy(table: Table<'_>) -> Result<(), Refusal> {
+    let of = Subject::new(Kind::Queue, &Name::default(), "");
+    let arguments = Arguments { of: &of, table };
+    let checked = QueueOptions::read(Classic, arguments).and_then(|_| check_retry(arguments));
+    checked.map_err(|refusal| match refusal {
+        Refusal::InvalidArgument { argument, reason, .. } => {
+            Refusal::Invalid(format!("{}: {reason}", &argument[2..]).replace(" x-", " "))
+        }
+        other => other,
+    })
+}
+
+/// Checks a queue's own arguments, and returns its type.
+fn check(arguments: Arguments<'_>) -> Result<QueueType, Refusal> {
+    let kind = arguments.choice(QUEUE_TYPE, &TYPES)?.unwrap_or_default();
+    for (key, _) in KNOWN.iter().filter(|(_, types)| !types.contains(&kind)) {
+        arguments.forbid(&[key], "this type of queue does not take it")?;
+    }
+    QueueOptions::read(kind, arguments)?;
+    check_retry(arguments)?;
+    let needs: [(_, &[_]); 3] = [
+        ("x-dead-letter-exchange", &["x-dead-letter-routing-key"]),
+        (RETRY_TYPE, &[RETRY_MIN, RETRY_MAX]),
+        (DEDUPLICATES, &["x-cache-ttl", "x-cache-size"]),
+    ];
+    for (needed, by) in needs.iter().filter(|(needed, _)| arguments.table.get(needed).is_none()) {
+        arguments.forbid(by, &format!("there is no {needed}"))?;
+    }
+    Ok(kind)
 }
 
 /// Whatever these say, a queue here is lazy, has one replica and never loses a dead letter.
@@ -199,41 +298,40 @@ fn check_inert(arguments: Arguments<'_>) -> Result<(), Refusal> {
 fn is_client_local(arguments: Arguments<'_>) -> Result<bool, Refusal> {
     let spread = ["balanced", "random", "least-leaders", "min-masters"].map(|name| (name, false));
     let locators = [&[("client-local", true)], &spread[..]].concat();
-    let leader = arguments.choice("x-queue-leader-locator", &locators)?;
-    Ok(leader.or(arguments.choice("x-queue-master-locator", &locators)?).unwrap_or(false))
+    let [leader, master] = LOCATORS.map(|key| arguments.choice(key, &locators));
+    Ok(leader?.or(master?).unwrap_or(false))
 }
 
 fn retry(arguments: Arguments<'_>) -> Result<Option<Retry>, Refusal> {
-    const MIN: &str = "x-delayed-retry-min";
-    const MAX: &str = "x-delayed-retry-max";
     let types = [
-        ("disabled", (false, false)),
-        ("all", (true, true)),
-        ("failed", (true, false)),
-        ("returned", (false, true)),
+        ("disabled", None),
+        ("all", Some((true, true))),
+        ("failed", Some((true, false))),
+        ("returned", Some((false, true))),
     ];
-    let when = arguments.choice("x-delayed-retry-type", &types)?;
-    let (min, max) = (arguments.millis(MIN, 1)?, arguments.millis(MAX, 1)?);
-    match (when, min, max.or(min)) {
-        (None, ..) => {
-            arguments.forbid(&[MIN, MAX], "there is no x-delayed-retry-type").map(|()| None)
+    let when = arguments.choice(RETRY_TYPE, &types)?.flatten();
+    let (min, max) = (arguments.millis(RETRY_MIN, 1)?, arguments.millis(RETRY_MAX, 1)?);
+    Ok(when.zip(min).map(|((when_failed, when_returned), min)| Retry {
+        when_failed,
+        when_returned,
+        min,
+        max: max.unwrap_or(min),
+    }))
+}
+
+fn check_retry(arguments: Arguments<'_>) -> Result<(), Refusal> {
+    let is_on = arguments.table.get(RETRY_TYPE).is_some_and(|it| it != Value::Text(b"disabled"));
+    match retry(arguments)? {
+        None if is_on => Err(arguments.invalid(RETRY_MIN, "it is needed for x-delayed-retry-type")),
+        Some(Retry { min, max, .. }) if max < min => {
+            Err(arguments.invalid(RETRY_MAX, "it is below x-delayed-retry-min"))
         }
-        (Some((false, false)), ..) => Ok(None),
-        (Some((when_failed, when_returned)), Some(min), Some(max)) if min <= max => {
-            Ok(Some(Retry { when_failed, when_returned, min, max }))
-        }
-        (_, Some(_), _) => Err(arguments.invalid(MAX, "it is below x-delayed-retry-min")),
-        (_, None, _) => Err(arguments.invalid(MIN, "x-delayed-retry-type needs it")),
+        _ => Ok(()),
     }
 }
 
 fn deduplication(arguments: Arguments<'_>) -> Result<Option<Deduplication>, Refusal> {
-    const SWITCH: &str = "x-message-deduplication";
-    if arguments.table.get(SWITCH).is_none() {
-        arguments
-            .forbid(&["x-cache-ttl", "x-cache-size"], "there is no x-message-deduplication")?;
-    }
     let ttl = arguments.millis("x-cache-ttl", 1)?.unwrap_or(DEDUPLICATION.ttl);
     let size = arguments.count("x-cache-size", 1)?.unwrap_or(DEDUPLICATION.size);
-    Ok(arguments.flag(SWITCH)?.then_some(Deduplication { ttl, size }))
+    Ok(arguments.flag(DEDUPLICATES)?.then_some(Deduplication { ttl, size }))
 }

@@ -1,11 +1,11 @@
 //! Follows a message through exchanges to the queues that take it.
 
-use super::Topology;
-use super::model::{Exchange, Target};
+use super::Vhost;
+use super::vhost::{Exchange, Target};
 use crate::base::{IndexSet, Kind, QueueRef, Refusal};
 use crate::message::Message;
 
-impl Topology {
+impl Vhost {
     /// Routes a client's publish. `queues` ends up sorted, with each queue once.
     #[inline]
     pub fn route_publish(
@@ -18,14 +18,16 @@ impl Topology {
         let exchange = match name {
             b"" => None,
             _ => match self.exchanges.get(name) {
-                None => return Err(Refusal::NotFound(Kind::Exchange, name.into())),
+                None => return Err(Refusal::NotFound(self.subject(Kind::Exchange, name))),
                 Some(exchange) if exchange.spec.internal => {
-                    return Err(Refusal::InternalExchange(name.into()));
+                    return Err(Refusal::InternalExchange(exchange.spec.subject()));
                 }
                 exchange => exchange,
             },
         };
         self.follow(exchange, message, keys, queues);
+        let flow = exchange.map_or(&self.default_flow, |exchange| &exchange.flow);
+        flow.update(|[publishes, copies]| [publishes + 1, copies + queues.len() as u64]);
         Ok(())
     }
 

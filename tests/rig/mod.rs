@@ -5,7 +5,6 @@
 pub mod disk;
 pub mod wire;
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,7 +54,7 @@ impl Rig {
     /// Returns the new peer's index. Peers are dealt out to the shards in turn.
     pub fn dial(&mut self) -> usize {
         let shard = self.peers.len() % self.shards.len();
-        let slot = Some(self.shards[shard].accept((Ipv4Addr::LOCALHOST, 1).into(), self.now));
+        let slot = Some(self.shards[shard].accept(Default::default(), self.now));
         let (unread, received) = Default::default();
         self.peers.push(Peer { shard, slot, unread, received, is_deaf: false });
         self.peers.len() - 1
@@ -70,7 +69,7 @@ impl Rig {
 
     pub fn is_open(&self, peer: usize) -> bool {
         let Peer { shard, slot, .. } = self.peers[peer];
-        slot.is_some_and(|slot| self.shards[shard].connection(slot).is_open())
+        slot.is_some_and(|slot| self.shards[shard].connection(slot).profile().is_some())
     }
 
     /// Sends bytes, and lets all happen that follows from them.
@@ -107,7 +106,7 @@ impl Rig {
     /// Says whether there may be more to do.
     fn turn(&mut self, shard: usize) -> bool {
         self.shards[shard].turn(self.now, &mut self.effects);
-        let Effects { parcels, jobs, sockets } = &mut self.effects;
+        let Effects { parcels, jobs, sockets, .. } = &mut self.effects;
         let had_effects = !(parcels.is_empty() && jobs.is_empty() && sockets.is_empty());
         parcels.drain(..).for_each(|(to, parcel)| self.shards[to.index()].receive(parcel));
         for job in jobs.drain(..) {

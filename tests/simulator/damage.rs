@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use leveret::store::{self, Damage, Disk, LOG_DIR, LogFile, SEGMENT_DIR, SegmentFile};
+use leveret::topology::GUEST;
 use tracing::debug;
 
 use crate::campaign::Tally;
@@ -67,6 +68,10 @@ impl Wound {
         let (mut frames, path) = files.swap_remove(dice.within(..files.len()));
         let frame = frames.swap_remove(dice.within(..frames.len()));
         let payload = disk.map(&path).unwrap().slice(frame.start + FRAME_HEADER_LEN..frame.end);
+        // Without its user or its permission, the auditor could not look.
+        if payload.windows(GUEST.len()).any(|bytes| bytes == GUEST.as_bytes()) {
+            return None;
+        }
         let messages = bodies_in(&payload);
         let is_plain =
             path.starts_with(SEGMENT_DIR) || (payload[0] == ENQUEUE && !messages.is_empty());

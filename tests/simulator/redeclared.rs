@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, queue};
 use leveret::store::{self, Disk, LOG_DIR};
-use leveret::topology::Change;
+use leveret::topology::{Change, Edit};
 
 use crate::damage::frames;
 use crate::model::{MessageId, Publication, Route};
@@ -36,7 +36,11 @@ fn a_redeclared_queue_prevails_over_a_damaged_removal() {
 }
 
 fn damage_the_removal(disk: &SimDisk) {
-    let removal = postcard::to_stdvec(&Change::RemoveQueue(QUEUE.name().as_str().into())).unwrap();
+    let removal = postcard::to_stdvec(&Change::In(
+        "/".into(),
+        Edit::Queue(QUEUE.name().as_str().into(), None),
+    ))
+    .unwrap();
     for path in disk.paths(LOG_DIR).into_iter().filter(|path| path.contains("definitions")) {
         let bytes = disk.map(&path).unwrap();
         for frame in frames(&path, disk) {

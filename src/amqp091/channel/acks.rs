@@ -7,7 +7,7 @@ use crate::amqp091::Context;
 use crate::amqp091::frame::SettleMethod;
 use crate::amqp091::link::Link;
 use crate::amqp091::watch::ACK_CHECKS;
-use crate::base::{IndexSet, Numbered, QueueRef, Refusal};
+use crate::base::{Event, IndexSet, Numbered, QueueRef, Refusal};
 use crate::mail::{ConsumerId, Delivery, MessageId, Settlement, Verdict};
 
 #[derive(Debug, Default)]
@@ -42,6 +42,10 @@ impl Unacked {
             link.has_unacked = true;
         }
         self.last_tag
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.len()
     }
 
     pub fn of_consumers(&self) -> u32 {
@@ -116,11 +120,14 @@ impl Channel {
                 .unacked
                 .take(tag, multiple, |tag, held| transaction.settle(tag, held, verdict));
         }
-        let mut freed = 0;
+        let (mut freed, before) = (0, self.unacked.len());
         self.unacked.take(tag, multiple, |_, held| {
             freed += u32::from(held.consumer.is_some());
             cx.post.settle(held.settlement(verdict));
         })?;
+        if verdict == Verdict::Ack {
+            self.count(Event::Ack, (before - self.unacked.len()) as u64, cx);
+        }
         self.consumers.free_prefetch(freed, &mut cx.post);
         Ok(())
     }
@@ -137,19 +144,23 @@ impl Channel {
 
     /// Cancels each consumer that has kept a delivery too long, and requeues all that it holds.
     pub fn check_acks(&mut self, link: &mut Link, cx: &mut Context) {
-        let clock = link.ack_clock;
-        let is_overdue = |held: &Held| clock - held.since > ACK_CHECKS;
-        let overdue = self.unacked.held.range(0).take_while(|(_, held)| is_overdue(held));
-        let late: IndexSet<_> = overdue.map(|(_, held)| held.consumer).collect();
+        let (clock, step, usual) = (link.ack_clock, link.ack_step, cx.config.limits.unacked_time);
+        let outlasts = |held: &Held, timeout| step * (clock - held.since) > timeout;
+        let oldest = self.unacked.held.range(0).map(|(_, held)| held);
+        let overdue = (oldest.take_while(|held| clock - held.since > ACK_CHECKS))
+            .filter(|held| outlasts(held, self.consumers.timeout(held.consumer).unwrap_or(usual)));
+        let late: IndexSet<_> = overdue.map(|held| held.consumer).collect();
         if !late.is_empty() {
             tracing::warn!(
                 channel = self.id.number,
                 "requeueing deliveries that were not acked in time"
             );
             late.iter().flatten().for_each(|consumer| self.dismiss(*consumer, link, cx));
-            let is_late = |held: &Held| held.consumer.is_some() && late.contains(&held.consumer);
+            let is_late = |held: &Held| {
+                late.contains(&held.consumer) && (held.consumer.is_some() || outlasts(held, usual))
+            };
             let abandon = |unacked: &mut Unacked, tag| _ = unacked.abandoned.insert(tag);
-            self.requeue(Verdict::Fail, |held| is_late(held) || is_overdue(held), abandon, cx);
+            self.requeue(Verdict::Fail, is_late, abandon, cx);
         }
         self.unacked.held.shrink();
         link.has_unacked |= !self.unacked.held.is_empty();

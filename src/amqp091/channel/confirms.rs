@@ -40,14 +40,21 @@ impl Confirms {
         }
     }
 
-    /// Sends one frame for each run of finished publishes.
-    pub fn send(&mut self, channel: u16, output: &mut Output) {
+    /// Sends one frame for each run of finished publishes, and returns how many were acked.
+    pub fn send(&mut self, channel: u16, output: &mut Output) -> u64 {
+        let mut acked = 0;
         while let Some(&Pending { awaited: 0, rejected }) = self.pending.front() {
             let alike = |next: &&Pending| next.awaited == 0 && next.rejected == rejected;
             let run = self.pending.iter().take_while(alike).count();
             self.pending.drain(..run);
             self.sent += run as u64;
             output.confirm(channel, self.sent, run > 1, rejected);
+            acked += if rejected { 0 } else { run as u64 };
         }
+        acked
+    }
+
+    pub fn pending(&self) -> usize {
+        self.pending.len()
     }
 }

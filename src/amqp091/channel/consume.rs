@@ -2,23 +2,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use amq_protocol::protocol::basic::{self, AMQPMethod};
 use amq_protocol::protocol::channel;
-use amq_protocol::types::ShortString;
 
 use super::{Channel, Mode, NOT_FOR_BROKERS, Then};
-use crate::amqp091::Context;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::{self, Method};
-use crate::base::{ChannelId, HashMap, IndexMap, Name, QueueRef, Refusal};
+use crate::amqp091::watch::ACK_CHECKS;
+use crate::amqp091::{ConsumerReport, Context};
+use crate::base::{ChannelId, HashMap, IndexMap, Kind, Name, QueueRef, Refusal, Right};
+use crate::config::TIMEOUT_MIN;
 use crate::mail::{Ask, ConsumerId, Delivery, Post, SharedPrefetch, Subscription, Terms};
-use crate::topology::{Command, QueueSpec, REPLY_TO};
+use crate::message::TableBuf;
+use crate::topology::{
+    Arguments, CONSUMER_TIMEOUT, Command, Order, QueueDeclaration, QueueSpec, REPLY_TO,
+};
 
 #[derive(Debug, Default)]
 pub struct Consumers {
     by_id: IndexMap<ConsumerId, Consumer>,
-    by_tag: HashMap<ShortString, ConsumerId>,
+    by_tag: HashMap<Name, ConsumerId>,
     /// What a new consumer gets.
     terms: Terms,
     /// The consumer of direct replies, and its address.
@@ -32,16 +37,25 @@ pub struct Consumers {
 
 #[derive(Debug)]
 struct Consumer {
-    tag: ShortString,
     /// The tag behind its length, as each delivery carries it.
     encoded_tag: Box<[u8]>,
     queue: QueueRef,
-    prefetch: u16,
+    about: Box<ConsumerReport>,
 }
 
 impl Consumers {
     pub fn reply_address(&self) -> Option<&Name> {
         self.replies.as_ref().map(|(_, address)| address)
+    }
+
+    /// The prefetch of new consumers, and those that there are.
+    pub fn report(&self) -> (u16, Vec<ConsumerReport>) {
+        let all = self.by_id.values().map(|consumer| ConsumerReport::clone(&consumer.about));
+        (self.terms.prefetch, all.filter(|about| !about.queue.is_internal()).collect())
+    }
+
+    pub fn timeout(&self, id: Option<ConsumerId>) -> Option<Duration> {
+        Some(self.by_id.get(&id?)?.about.timeout)
     }
 
     #[inline]
@@ -56,7 +70,7 @@ impl Consumers {
         let len = self.by_id.len();
         self.first_to_hear = (self.first_to_hear + 1) % len.max(1);
         for (id, consumer) in self.by_id.iter().cycle().skip(self.first_to_hear).take(len) {
-            let terms = Terms { prefetch: consumer.prefetch, ..self.terms.clone() };
+            let terms = Terms { prefetch: consumer.about.prefetch, ..self.terms.clone() };
             post.ask(from, consumer.queue, Ask::Tune(*id, terms));
         }
         len
@@ -64,7 +78,7 @@ impl Consumers {
 
     fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
         let consumer = self.by_id.swap_remove(&id)?;
-        self.by_tag.remove(&consumer.tag);
+        self.by_tag.remove(&consumer.about.tag);
         self.replies.take_if(|(replies, _)| *replies == id);
         Some(consumer)
     }
@@ -89,16 +103,25 @@ impl Channel {
                     return Err(Refusal::Precondition("reply consumer already set"));
                 }
                 link.has_exclusive_queues = true;
-                cx.post.command(Some(self.id), Command::DeclareReplyQueue(link.id));
+                let order = Order::DeclareQueue(QueueDeclaration {
+                    name: Name::generate(&format!("{REPLY_TO}."), &mut cx.random),
+                    is_generated: true,
+                    exclusive: true,
+                    auto_delete: true,
+                    by: Some(link.id),
+                    ..QueueDeclaration::default()
+                });
+                cx.post.command(Some(self.id), Command::In(link.profile.vhost.clone(), order));
                 self.wait(1, consume.nowait, Then::ConsumeReplies(consume));
             }
             AMQPMethod::Consume(consume) => {
-                let spec = self.find_queue(&consume.queue, cx)?;
+                let spec = self.find_queue(&consume.queue, Some(Right::Read), link, cx)?;
                 self.consume(consume, &spec, link, cx)?;
             }
             AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
-                let Some(&consumer) = self.consumers.by_tag.get(&consumer_tag) else {
-                    self.reply_after(0, nowait, cancel_ok(consumer_tag), link);
+                let Some(&consumer) = self.consumers.by_tag.get(consumer_tag.as_str().as_bytes())
+                else {
+                    self.reply_after(0, nowait, cancel_ok(consumer_tag.as_str()), link);
                     return Ok(());
                 };
                 let queue = self.consumers.by_id[&consumer].queue;
@@ -106,7 +129,7 @@ impl Channel {
                 self.wait(1, nowait, Then::Cancel(consumer));
             }
             AMQPMethod::Get(get) => {
-                let spec = self.find_queue(&get.queue, cx)?;
+                let spec = self.find_queue(&get.queue, Some(Right::Read), link, cx)?;
                 let queue = spec.reference();
                 self.note_source(queue, link);
                 cx.post.ask(Some(self.id), queue, Ask::Get { no_ack: get.no_ack });
@@ -148,7 +171,7 @@ impl Channel {
             delivery.redelivered,
             &delivery.message,
         );
-        cx.delivered += 1;
+        self.count_delivery(delivery, cx);
     }
 
     pub(super) fn got(
@@ -160,7 +183,18 @@ impl Channel {
     ) {
         let tag = self.unacked.issue(delivery, link);
         link.output.get_ok(self.id.number, tag, delivery.redelivered, remaining, &delivery.message);
-        cx.delivered += 1;
+        self.count_delivery(delivery, cx);
+    }
+
+    #[inline]
+    fn count_delivery(&mut self, delivery: &Delivery, cx: &mut Context) {
+        for traffic in [&mut self.traffic, &mut cx.counts.traffic] {
+            traffic.count_delivery(
+                delivery.consumer.is_some(),
+                delivery.needs_ack,
+                delivery.redelivered,
+            );
+        }
     }
 
     /// `flow-ok` follows the deliveries that were already on their way.
@@ -178,7 +212,7 @@ impl Channel {
     pub(super) fn consume_replies(
         &mut self,
         consume: basic::Consume,
-        spec: &QueueSpec,
+        spec: &Arc<QueueSpec>,
         link: &mut Link,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
@@ -187,12 +221,13 @@ impl Channel {
     }
 
     pub(super) fn consume_ok(&self, consumer: ConsumerId) -> Method {
-        let consumer_tag = self.consumers.by_id[&consumer].tag.clone();
+        let consumer_tag = method::short(&self.consumers.by_id[&consumer].about.tag);
         AMQPMethod::ConsumeOk(basic::ConsumeOk { consumer_tag }).into()
     }
 
     pub(super) fn cancel_ok(&mut self, consumer: ConsumerId) -> Method {
-        cancel_ok(self.consumers.remove(consumer).expect("a leaving consumer stays until now").tag)
+        let leaver = self.consumers.remove(consumer).expect("a leaving consumer stays until now");
+        cancel_ok(&leaver.about.tag)
     }
 
     /// The consumer's queue is gone.
@@ -201,11 +236,35 @@ impl Channel {
         if matches!(then, Some(Then::Cancel(leaving)) if *leaving == consumer) {
             return;
         }
-        if let Some(Consumer { tag, .. }) = self.consumers.remove(consumer)
+        if let Some(Consumer { about, .. }) = self.consumers.remove(consumer)
             && link.client.hears_cancel
         {
-            self.say(AMQPMethod::Cancel(basic::Cancel { consumer_tag: tag, nowait: true }), link);
+            self.say(
+                AMQPMethod::Cancel(basic::Cancel {
+                    consumer_tag: method::short(&about.tag),
+                    nowait: true,
+                }),
+                link,
+            );
         }
+    }
+
+    /// Cancels the consumers that may no longer read, and gives the others their present timeouts.
+    pub fn review(&mut self, link: &mut Link, cx: &mut Context) {
+        let (vhost, mut barred) = (&cx.topology[link.vhost], Vec::new());
+        for Consumer { about, .. } in self.consumers.by_id.values_mut() {
+            let queue = vhost.queue(&about.queue.name).ok().filter(|it| it.id == about.queue.id);
+            let Some(queue) = queue.filter(|queue| !queue.is_internal()) else { continue };
+            about.queue = queue.clone();
+            about.timeout = timeout(queue, &about.arguments, link, cx).unwrap_or(about.timeout);
+            if vhost.permit(&link.profile.user, Right::Read, Kind::Queue, &queue.name).is_err() {
+                barred.push(about.id);
+            }
+        }
+        // One that has yet to hear `consume-ok` is looked at again right after.
+        let then = self.waiting.as_ref().map(|waiting| &waiting.then);
+        barred.retain(|id| !matches!(then, Some(Then::Consume(_, joining)) if joining == id));
+        barred.into_iter().for_each(|consumer| self.dismiss(consumer, link, cx));
     }
 
     /// Cancels a consumer of the broker's own accord.
@@ -236,28 +295,38 @@ impl Channel {
     fn consume(
         &mut self,
         consume: basic::Consume,
-        spec: &QueueSpec,
+        spec: &Arc<QueueSpec>,
         link: &mut Link,
         cx: &mut Context,
     ) -> Result<ConsumerId, Refusal> {
-        let basic::Consume { consumer_tag: mut tag, no_ack, exclusive, nowait, .. } = consume;
+        let basic::Consume { consumer_tag, no_ack, exclusive, nowait, .. } = consume;
         let limit = cx.config.limits.consumers;
-        if tag.as_str().is_empty() {
-            tag = method::short(&Name::generate("amq.ctag-", &mut cx.random));
+        let mut tag = Name::from(consumer_tag.as_str());
+        if tag.is_empty() {
+            tag = Name::generate("amq.ctag-", &mut cx.random);
         } else if self.consumers.by_tag.contains_key(&tag) {
-            return Err(Refusal::DuplicateTag(tag.as_str().into()));
+            return Err(Refusal::DuplicateTag(tag));
         }
         if self.consumers.by_id.len() >= limit {
             return Err(Refusal::LimitReached { what: "consumers per channel", limit });
         }
         let arguments = method::table(&consume.arguments, cx.config.limits.table_depth)?;
+        let timeout = timeout(spec, &arguments, link, cx)?;
         cx.last_consumer.0 += 1;
         let (id, queue, terms) = (cx.last_consumer, spec.reference(), self.consumers.terms.clone());
-        let encoded_tag = [&[tag.as_str().len() as u8], tag.as_str().as_bytes()].concat().into();
+        let encoded_tag = [&[tag.len() as u8], tag.as_bytes()].concat().into();
         self.consumers.by_tag.insert(tag.clone(), id);
-        self.consumers
-            .by_id
-            .insert(id, Consumer { tag, encoded_tag, queue, prefetch: terms.prefetch });
+        let about = Box::new(ConsumerReport {
+            id,
+            tag,
+            queue: spec.clone(),
+            no_ack,
+            exclusive,
+            prefetch: terms.prefetch,
+            timeout,
+            arguments: arguments.clone(),
+        });
+        self.consumers.by_id.insert(id, Consumer { encoded_tag, queue, about });
         self.note_source(queue, link);
         link.owe(queue.shard, 0);
         let subscription =
@@ -272,7 +341,10 @@ impl Channel {
         if !global {
             terms.prefetch = count;
             if link.client.changes_running_prefetch {
-                self.consumers.by_id.values_mut().for_each(|consumer| consumer.prefetch = count);
+                self.consumers
+                    .by_id
+                    .values_mut()
+                    .for_each(|consumer| consumer.about.prefetch = count);
                 self.consumers.send_terms(None, &mut cx.post);
             }
         } else if count > 0 || terms.shared.is_some() {
@@ -296,6 +368,20 @@ impl Channel {
     }
 }
 
-fn cancel_ok(consumer_tag: ShortString) -> Method {
-    AMQPMethod::CancelOk(basic::CancelOk { consumer_tag }).into()
+fn cancel_ok(tag: &str) -> Method {
+    AMQPMethod::CancelOk(basic::CancelOk { consumer_tag: method::short(tag) }).into()
+}
+
+/// How long a consumer may keep a delivery. The connection checks often enough from now on.
+fn timeout(
+    queue: &QueueSpec,
+    arguments: &TableBuf,
+    link: &mut Link,
+    cx: &Context,
+) -> Result<Duration, Refusal> {
+    let arguments = Arguments { of: &queue.subject(), table: arguments.table() };
+    let chosen = arguments.millis(CONSUMER_TIMEOUT, 1)?.or(queue.options().consumer_timeout);
+    let timeout = chosen.unwrap_or(cx.config.limits.unacked_time).max(TIMEOUT_MIN);
+    link.ack_step = link.ack_step.min(timeout / ACK_CHECKS);
+    Ok(timeout)
 }

@@ -9,11 +9,11 @@ use super::{Channel, NOT_FOR_BROKERS, Then};
 use crate::amqp091::Context;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::{self, Method};
-use crate::base::{Kind, Name, Refusal};
+use crate::base::{Kind, Name, Refusal, Right};
 use crate::mail::Ask;
 use crate::routing::ExchangeType;
 use crate::topology::{
-    Binding, Command, Destination, ExchangeSpec, QueueDeclaration, QueueSpec, REPLY_TO,
+    Binding, Destination, ExchangeSpec, Order, QueueDeclaration, QueueSpec, REPLY_TO,
 };
 
 impl Channel {
@@ -25,21 +25,20 @@ impl Channel {
     ) -> Result<(), Refusal> {
         use exchange::AMQPMethod::*;
         let declare_ok = DeclareOk(exchange::DeclareOk {});
-        let (command, nowait, reply) = match method {
+        let (order, nowait, reply) = match method {
             Declare(declare) if declare.passive => {
                 let name = name(&declare.exchange);
                 if name.is_empty() {
                     return Err(Refusal::DefaultExchange);
                 }
-                cx.topology
-                    .exchange(&name)
-                    .ok_or(Refusal::NotFound(Kind::Exchange, name.clone()))?;
+                cx.topology[link.vhost].exchange(&name)?;
                 self.reply_after(0, declare.nowait, declare_ok, link);
                 return Ok(());
             }
             Declare(declare) => {
                 let unknown = || Refusal::UnknownExchangeType(declare.kind.as_str().into());
                 let spec = ExchangeSpec {
+                    vhost: link.profile.vhost.clone(),
                     name: name(&declare.exchange),
                     kind: ExchangeType::parse(declare.kind.as_str().as_bytes())
                         .ok_or_else(unknown)?,
@@ -47,26 +46,27 @@ impl Channel {
                     auto_delete: declare.auto_delete,
                     internal: declare.internal,
                     arguments: method::table(&declare.arguments, cx.config.limits.table_depth)?,
+                    policies: Default::default(),
                 };
-                (Command::DeclareExchange(spec), declare.nowait, declare_ok)
+                (Order::DeclareExchange(spec), declare.nowait, declare_ok)
             }
             Delete(exchange::Delete { exchange, if_unused, nowait }) => {
-                let command = Command::DeleteExchange { name: name(&exchange), if_unused };
-                (command, nowait, DeleteOk(exchange::DeleteOk {}))
+                let order = Order::DeleteExchange { name: name(&exchange), if_unused };
+                (order, nowait, DeleteOk(exchange::DeleteOk {}))
             }
             Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
                 let destination = Destination::Exchange(name(&destination));
                 let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
-                (Command::Bind(binding, link.id), nowait, BindOk(exchange::BindOk {}))
+                (Order::Bind(binding, Some(link.id)), nowait, BindOk(exchange::BindOk {}))
             }
             Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
                 let destination = Destination::Exchange(name(&destination));
                 let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
-                (Command::Unbind(binding, link.id), nowait, UnbindOk(exchange::UnbindOk {}))
+                (Order::Unbind(binding, Some(link.id)), nowait, UnbindOk(exchange::UnbindOk {}))
             }
             _ => return Err(NOT_FOR_BROKERS),
         };
-        cx.post.command(Some(self.id), command);
+        link.order(self.id, order, cx)?;
         self.reply_after(1, nowait, reply, link);
         Ok(())
     }
@@ -85,12 +85,11 @@ impl Channel {
             }
             // Declaring a reply address is how a server asks whether its requester is still there.
             Declare(declare) if declare.queue.as_str().starts_with(REPLY_TO) => {
-                let name = name(&declare.queue);
-                let spec = cx.topology.queue(&name).ok_or(Refusal::NotFound(Kind::Queue, name))?;
-                self.inspect(&spec.clone(), None, declare.nowait, cx);
+                let spec = cx.topology[link.vhost].queue(&name(&declare.queue))?.clone();
+                self.inspect(&spec, None, declare.nowait, cx);
             }
             Declare(declare) if declare.passive => {
-                let spec = self.find_queue(&declare.queue, cx)?;
+                let spec = self.find_queue(&declare.queue, None, link, cx)?;
                 self.inspect(&spec, None, declare.nowait, cx);
             }
             Declare(queue::Declare {
@@ -103,31 +102,43 @@ impl Channel {
                 ..
             }) => {
                 let arguments = method::table(&arguments, cx.config.limits.table_depth)?;
-                let (name, by) = (name(&queue), link.id);
+                let (mut name, by) = (name(&queue), Some(link.id));
+                let is_generated = name.is_empty();
+                if is_generated {
+                    name = Name::generate("amq.gen-", &mut cx.random);
+                }
+                cx.counts.queue_declares += 1;
                 link.has_exclusive_queues |= exclusive;
-                let declaration =
-                    QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by };
-                self.declare_queue(declaration, nowait, cx);
+                let declaration = QueueDeclaration {
+                    name,
+                    is_generated,
+                    durable,
+                    exclusive,
+                    auto_delete,
+                    arguments,
+                    by,
+                };
+                self.declare_queue(declaration, nowait, link, cx)?;
             }
             Bind(queue::Bind { queue, exchange, routing_key, nowait, arguments }) => {
                 let binding =
                     self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
-                cx.post.command(Some(self.id), Command::Bind(binding, link.id));
+                link.order(self.id, Order::Bind(binding, Some(link.id)), cx)?;
                 self.reply_after(1, nowait, BindOk(queue::BindOk {}), link);
             }
             Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
                 let binding =
                     self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
-                cx.post.command(Some(self.id), Command::Unbind(binding, link.id));
+                link.order(self.id, Order::Unbind(binding, Some(link.id)), cx)?;
                 self.reply_after(1, false, UnbindOk(queue::UnbindOk {}), link);
             }
             Purge(purge) => {
-                let spec = self.find_queue(&purge.queue, cx)?;
+                let spec = self.find_queue(&purge.queue, Some(Right::Read), link, cx)?;
                 cx.post.ask(Some(self.id), spec.reference(), Ask::Purge);
                 self.wait(1, purge.nowait, Then::Purge(spec.name.clone()));
             }
             Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
-                match self.find_queue(&queue, cx) {
+                match self.find_queue(&queue, Some(Right::Configure), link, cx) {
                     Err(Refusal::NotFound(..)) => self.reply_after(0, nowait, delete_ok(0), link),
                     found => {
                         cx.post.ask(
@@ -148,10 +159,12 @@ impl Channel {
         &mut self,
         declaration: QueueDeclaration,
         nowait: bool,
+        link: &Link,
         cx: &mut Context,
-    ) {
-        cx.post.command(Some(self.id), Command::DeclareQueue(declaration.clone()));
+    ) -> Result<(), Refusal> {
+        link.order(self.id, Order::DeclareQueue(declaration.clone()), cx)?;
         self.wait(1, nowait, Then::Declare(declaration));
+        Ok(())
     }
 
     pub(super) fn inspect(
@@ -168,9 +181,14 @@ impl Channel {
     pub(super) fn find_queue(
         &self,
         queue: &ShortString,
+        needs: Option<Right>,
+        link: &Link,
         cx: &Context,
     ) -> Result<Arc<QueueSpec>, Refusal> {
-        cx.topology.queue_for(&self.queue_name(queue)?, self.id.connection).cloned()
+        let (vhost, name) = (&cx.topology[link.vhost], self.queue_name(queue)?);
+        needs
+            .map_or(Ok(()), |right| vhost.permit(&link.profile.user, right, Kind::Queue, &name))?;
+        vhost.queue_for(&name, Some(link.id)).cloned()
     }
 
     /// An empty name stands for the queue that this channel declared last.
@@ -209,9 +227,8 @@ pub fn delete_ok(message_count: u32) -> Method {
     queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count }).into()
 }
 
-/// RabbitMQ strips line breaks from names.
 fn name(given: &ShortString) -> Name {
-    given.as_str().replace(['\r', '\n'], "").as_str().into()
+    Name::declared(given.as_str())
 }
 
 fn binding(
@@ -222,5 +239,5 @@ fn binding(
     cx: &Context,
 ) -> Result<Binding, Refusal> {
     let arguments = method::table(arguments, cx.config.limits.table_depth)?;
-    Ok(Binding { source: name(source), destination, key: key.into(), arguments })
+    Ok(Binding::new(name(source), destination, key.into(), arguments.table()))
 }

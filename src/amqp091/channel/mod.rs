@@ -10,14 +10,14 @@ mod transaction;
 use amq_protocol::protocol::{AMQPClass, access, basic, channel, confirm};
 use bytes::Bytes;
 
-use super::Context;
 use super::frame::{
     BASIC_ACK, BASIC_NACK, BASIC_PUBLISH, BASIC_QOS, BASIC_REJECT, CHANNEL_CLOSE, CHANNEL_CLOSE_OK,
     Frame, FrameType, MethodId, PublishMethod, SettleMethod, TRUNCATED,
 };
 use super::link::{Link, Shards};
 use super::method::{self, Method};
-use crate::base::{ChannelId, Kind, Name, Refusal};
+use super::{ChannelReport, Context};
+use crate::base::{ChannelId, Event, Kind, Name, Refusal, Right, Seat, Traffic};
 use crate::mail::{Answer, ConsumerId, Notice};
 use crate::message::Message;
 use crate::topology::QueueDeclaration;
@@ -26,6 +26,8 @@ use confirms::Confirms;
 use consume::Consumers;
 use publish::Content;
 use transaction::Transaction;
+
+pub use publish::check as check_content;
 
 #[derive(Debug)]
 pub struct Channel {
@@ -42,6 +44,9 @@ pub struct Channel {
     last_declared: Option<Name>,
     /// Where acks may be waiting for a sync.
     acked_on: Shards,
+    traffic: Traffic,
+    /// Its place within its user's limit.
+    _seat: Seat,
 }
 
 #[derive(Debug)]
@@ -81,7 +86,7 @@ enum Then {
 }
 
 impl Channel {
-    pub fn new(id: ChannelId) -> Self {
+    pub fn new(id: ChannelId, seat: Seat) -> Self {
         Self {
             id,
             method: (0, 0),
@@ -93,7 +98,20 @@ impl Channel {
             unacked: Unacked::default(),
             last_declared: None,
             acked_on: Shards::default(),
+            traffic: Traffic::default(),
+            _seat: seat,
         }
+    }
+
+    pub fn report(&self) -> ChannelReport {
+        let (unconfirmed, uncommitted) = match &self.mode {
+            Mode::Plain => (None, None),
+            Mode::Confirming(confirms) => (Some(confirms.pending()), None),
+            Mode::Transacting(transaction) => (None, Some(transaction.size())),
+        };
+        let (prefetch, consumers) = self.consumers.report();
+        let (id, unacked, traffic) = (self.id, self.unacked.len(), self.traffic);
+        ChannelReport { id, prefetch, unacked, unconfirmed, uncommitted, traffic, consumers }
     }
 
     #[inline]
@@ -151,7 +169,7 @@ impl Channel {
             Notice::Accepted(accepted) => {
                 if let Mode::Confirming(confirms) = &mut self.mode {
                     confirms.accept(accepted.first, accepted.count, accepted.rejected);
-                    confirms.send(self.id.number, &mut link.output);
+                    self.send_confirms(link, cx);
                 }
             }
             Notice::Cancelled(_, consumer) => self.cancelled(consumer, link),
@@ -239,11 +257,11 @@ impl Channel {
         match (then, answer) {
             (Then::Reply(method), _) => reply = Some(method),
             (Then::Close, _) => self.end(link),
-            (Then::Declare(declaration), Answer::Declared(spec)) => {
-                self.inspect(&spec, Some(declaration), nowait, cx);
+            (Then::Declare(declaration), Answer::Declared { queue, .. }) => {
+                self.inspect(&queue, Some(declaration), nowait, cx);
             }
             (Then::Inspect(_, Some(declaration)), Answer::Gone) => {
-                self.declare_queue(declaration, nowait, cx)
+                self.declare_queue(declaration, nowait, link, cx)?
             }
             (
                 Then::Inspect(name, _)
@@ -252,7 +270,7 @@ impl Channel {
                 | Then::Consume(name, _),
                 Answer::Gone,
             ) => {
-                return Err(Refusal::NotFound(Kind::Queue, name));
+                return Err(Refusal::NotFound(cx.topology[link.vhost].subject(Kind::Queue, name)));
             }
             (Then::Inspect(name, _), Answer::Counts { messages, consumers }) => {
                 reply = Some(declare::declare_ok(&name, messages, consumers));
@@ -265,20 +283,41 @@ impl Channel {
                 self.got(&delivery, remaining, link, cx)
             }
             (Then::Get(_), Answer::Empty) => {
+                self.count(Event::GetEmpty, 1, cx);
                 self.say(basic::AMQPMethod::GetEmpty(basic::GetEmpty {}), link)
             }
-            (Then::ConsumeReplies(consume), Answer::Declared(spec)) => {
-                self.consume_replies(consume, &spec, link, cx)?
+            (Then::ConsumeReplies(consume), Answer::Declared { queue, .. }) => {
+                self.consume_replies(consume, &queue, link, cx)?
             }
-            (Then::Consume(_, consumer), _) => reply = Some(self.consume_ok(consumer)),
+            (Then::Consume(name, consumer), _) => {
+                self.reply_after(0, nowait, self.consume_ok(consumer), link);
+                let vhost = &cx.topology[link.vhost];
+                if vhost.permit(&link.profile.user, Right::Read, Kind::Queue, &name).is_err() {
+                    self.review(link, cx);
+                }
+            }
             (Then::Cancel(consumer), _) => reply = Some(self.cancel_ok(consumer)),
             (Then::Immediate { message, number, taken }, _) => {
-                self.end_immediate(&message, number, taken, link)
+                self.end_immediate(&message, number, taken, link, cx)
             }
             (then, answer) => unreachable!("{answer:?} is no answer to {then:?}"),
         }
         reply.into_iter().for_each(|reply| self.reply_after(0, nowait, reply, link));
         Ok(())
+    }
+
+    #[inline]
+    fn count(&mut self, event: Event, times: u64, cx: &mut Context) {
+        self.traffic[event] += times;
+        cx.counts.traffic[event] += times;
+    }
+
+    #[inline]
+    fn send_confirms(&mut self, link: &mut Link, cx: &mut Context) {
+        if let Mode::Confirming(confirms) = &mut self.mode {
+            let acked = confirms.send(self.id.number, &mut link.output);
+            self.count(Event::Confirm, acked, cx);
+        }
     }
 
     fn wait(&mut self, answers: usize, nowait: bool, then: Then) {

@@ -7,11 +7,11 @@ use super::{Channel, Mode, Then};
 use crate::amqp091::Context;
 use crate::amqp091::frame::{ContentHeader, Frame, FrameType, PublishFlags, PublishMethod};
 use crate::amqp091::link::Link;
-use crate::base::Refusal;
+use crate::base::{Event, Name, QueueRef, Refusal};
 use crate::config::Limits;
 use crate::mail::{Publish, Request};
 use crate::message::{Message, Parts, Properties, Traits};
-use crate::topology::REPLY_TO;
+use crate::topology::{REPLY_TO, Vhost};
 
 /// A message that did not come in one piece: its route, then its properties, then its body.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Channel {
             self.content = Some(Box::new(Content { flags, bytes, route_len, header: None }));
             return Ok(());
         };
-        let (traits, is_plain) = check(header, link, &cx.config.limits)?;
+        let (traits, is_plain) = check(header, link.sender(), &cx.config.limits)?;
         let parts = Parts { traits, route, properties: header.properties, body };
         self.publish(cx.buffers.message(input, parts), flags, is_plain, link, cx)
     }
@@ -70,7 +70,7 @@ impl Channel {
         let header = match (content.header.take(), frame.kind) {
             (None, FrameType::Header) => {
                 let header = ContentHeader::parse(frame.payload)?;
-                let (traits, is_plain) = check(header, link, &cx.config.limits)?;
+                let (traits, is_plain) = check(header, link.sender(), &cx.config.limits)?;
                 let (properties_len, body_size) =
                     (header.properties.len(), header.body_size as usize);
                 bytes.reserve_exact(properties_len + body_size.min(RESERVED_BODY_MAX));
@@ -120,19 +120,26 @@ impl Channel {
         link: &mut Link,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        if is_plain {
-            cx.topology.route_publish(&message, &[message.route().1], &mut cx.route)?;
-        } else {
-            message = self.route_and_rewrite(message, cx)?;
+        let vhost = &cx.topology[link.vhost];
+        if !link.rights.may_publish_anything {
+            link.rights.permit_publish(&link.profile.user, vhost, &message)?;
         }
-        cx.published += 1;
+        if is_plain {
+            vhost.route_publish(&message, &[message.route().1], &mut cx.route)?;
+        } else {
+            message = self.route_and_rewrite(message, vhost, &mut cx.route)?;
+        }
+        self.count(Event::Publish, 1, cx);
         let number = match &mut self.mode {
             Mode::Plain => 0,
-            Mode::Confirming(confirms) => confirms.next_number(),
+            Mode::Confirming(confirms) => {
+                cx.counts.confirms_asked += 1;
+                confirms.next_number()
+            }
             Mode::Transacting(transaction) => return transaction.publish(message, flags, cx),
         };
         if cx.route.is_empty() {
-            self.unroutable(&message, flags, link);
+            self.unroutable(&message, flags, link, cx);
             return Ok(());
         }
 
@@ -169,37 +176,55 @@ impl Channel {
         number: u64,
         taken: bool,
         link: &mut Link,
+        cx: &mut Context,
     ) {
         if !taken {
             link.output.give_back(self.id.number, NO_CONSUMERS, message);
         }
         if let Mode::Confirming(confirms) = &mut self.mode {
             confirms.accept(number, 1, false);
-            confirms.send(self.id.number, &mut link.output);
         }
+        self.send_confirms(link, cx);
     }
 
-    fn unroutable(&mut self, message: &Message, flags: PublishFlags, link: &mut Link) {
-        if flags.mandatory || flags.immediate {
+    fn unroutable(
+        &mut self,
+        message: &Message,
+        flags: PublishFlags,
+        link: &mut Link,
+        cx: &mut Context,
+    ) {
+        let is_returned = flags.mandatory || flags.immediate;
+        self.count(
+            if is_returned { Event::ReturnUnroutable } else { Event::DropUnroutable },
+            1,
+            cx,
+        );
+        if is_returned {
             let reply = if flags.mandatory { NO_ROUTE } else { NO_CONSUMERS };
             link.output.give_back(self.id.number, reply, message);
         }
         if let Mode::Confirming(confirms) = &mut self.mode {
             confirms.expect(0);
-            confirms.send(self.id.number, &mut link.output);
         }
+        self.send_confirms(link, cx);
     }
 
     /// For a message with `CC`, `BCC` or a direct reply-to.
     #[cold]
-    fn route_and_rewrite(&self, message: Message, cx: &mut Context) -> Result<Message, Refusal> {
+    fn route_and_rewrite(
+        &self,
+        message: Message,
+        vhost: &Vhost,
+        route: &mut Vec<QueueRef>,
+    ) -> Result<Message, Refusal> {
         let ((exchange, key), mut properties) = (message.route(), message.properties());
         let mut copies =
             ["CC", "BCC"].into_iter().filter_map(|name| properties.headers().get(name));
         if copies.any(|keys| keys.array().is_none()) {
             return Err(Refusal::Precondition("the CC and BCC headers must be arrays"));
         }
-        cx.topology.route_publish(&message, &message.routing_keys(), &mut cx.route)?;
+        vhost.route_publish(&message, &message.routing_keys(), route)?;
         if properties.reply_to() != Some(REPLY_TO.as_bytes()) {
             return Ok(message);
         }
@@ -232,9 +257,9 @@ fn whole_content<'a>(
 
 /// Returns the message's traits, and whether it can go to its queues as it came.
 #[inline]
-fn check(
+pub fn check(
     header: ContentHeader<'_>,
-    link: &Link,
+    (user, may_impersonate): (&Name, bool),
     limits: &Limits,
 ) -> Result<(Traits, bool), Refusal> {
     if header.body_size > limits.message_size as u64 {
@@ -252,8 +277,10 @@ fn check(
             traits.has_bcc |= name == b"BCC";
         }
     }
-    if let Some(claimed) = properties.user_id().filter(|claimed| *claimed != link.user.as_bytes()) {
-        return Err(Refusal::WrongUser { claimed: claimed.into(), user: link.user.clone() });
+    if let Some(claimed) = properties.user_id().filter(|_| !may_impersonate)
+        && claimed != user.as_bytes()
+    {
+        return Err(Refusal::WrongUser { claimed: claimed.into(), user: user.clone() });
     }
     if let Some(expiration) = properties.expiration().filter(|_| properties.ttl().is_none()) {
         return Err(Refusal::InvalidExpiration(expiration.into()));

@@ -8,7 +8,7 @@ use super::{Channel, Mode, NOT_FOR_BROKERS};
 use crate::amqp091::frame::PublishFlags;
 use crate::amqp091::link::Link;
 use crate::amqp091::{Context, Shortage};
-use crate::base::Refusal;
+use crate::base::{Event, Refusal};
 use crate::mail::{Move, Origin, Request, Verdict};
 use crate::message::Message;
 
@@ -59,6 +59,11 @@ impl Transaction {
 
     pub fn settle(&mut self, tag: u64, held: Held, verdict: Verdict) {
         self.settled.push((tag, held, verdict));
+    }
+
+    /// How many publishes and acks it holds.
+    pub fn size(&self) -> [usize; 2] {
+        [self.changes.publishes.len() + self.returns.len(), self.settled.len()]
     }
 
     /// Consumers' deliveries that hold their prefetch until the commit.
@@ -117,6 +122,9 @@ impl Channel {
     fn commit(&mut self, transaction: Transaction, link: &mut Link, cx: &mut Context) {
         let freed = transaction.settled_for_consumers();
         let Transaction { mut changes, returns, settled, .. } = transaction;
+        self.count(Event::ReturnUnroutable, returns.len() as u64, cx);
+        let acks = settled.iter().filter(|(.., verdict)| *verdict == Verdict::Ack);
+        self.count(Event::Ack, acks.count() as u64, cx);
         returns.iter().for_each(|message| link.output.give_back(self.id.number, NO_ROUTE, message));
         settled.iter().for_each(|(_, held, verdict)| changes.settle(held.settlement(*verdict)));
         cx.post.requests.push(self.id.shard(), Request::Move(Origin::Channel(self.id), changes));

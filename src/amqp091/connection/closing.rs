@@ -27,7 +27,9 @@ impl Connection {
     pub fn shut_down(&mut self, cx: &mut Context) {
         match self.state {
             State::Greeting => self.vanish(cx),
-            State::Handshake(_) | State::Open => self.fail(&Refusal::Shutdown, (0, 0), cx),
+            State::Handshake(_) | State::Judged { .. } | State::Open => {
+                self.fail(&Refusal::Shutdown, (0, 0), cx)
+            }
             _ => {}
         }
         self.expires = self.expires.min(cx.now + SHUTDOWN_TIME);
@@ -48,7 +50,7 @@ impl Connection {
         let (_, reply_code, reply_text) = method::reply(refusal);
         let stopping = *refusal == Refusal::Shutdown;
         if !stopping {
-            tracing::warn!(peer = %self.peer, reason = ?reply_text.as_str(), "closing a connection");
+            tracing::warn!(peer = %self.link.profile.ends.peer, reason = ?reply_text.as_str(), "closing a connection");
         }
         self.release(None, stopping, cx);
         if matches!(refusal, Refusal::LoginRefused(_)) && !self.link.client.hears_refused_login {
@@ -64,6 +66,7 @@ impl Connection {
         // Consumers go first, so that nothing is requeued to a channel that is about to close.
         let channels = self.channels.values_mut();
         let mut answers = channels.map(|channel| channel.cancel_all(from, stopping, cx)).sum();
+        cx.counts.channels.closed += self.channels.len() as u64;
         self.channels.drain(..).for_each(|(_, mut channel)| channel.requeue_all(cx));
         self.link.close_accounts(&mut cx.post);
         if std::mem::take(&mut self.link.has_exclusive_queues) {
@@ -71,7 +74,8 @@ impl Connection {
             answers += 1;
         }
         (self.heartbeat.due, self.ack_check_due) = (Time::NEVER, Time::NEVER);
-        (self.link.has_unacked, self.seat) = (false, None);
+        self.link.has_unacked = false;
+        cx.counts.connections.closed += u64::from(self.seats.take().is_some());
         answers
     }
 

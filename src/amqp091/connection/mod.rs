@@ -4,8 +4,8 @@
 //! been. That is all the back-pressure there is, and what keeps a channel's operations in order.
 
 mod closing;
+mod review;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
@@ -16,25 +16,24 @@ use super::frame::{
     BASIC_PUBLISH, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, Frame, FrameType, MethodId,
     PROTOCOL_HEADER,
 };
-use super::handshake::{self, Progress, Seat, Step};
+use super::handshake::{self, Progress, Seats, Step};
 use super::input::Input;
 use super::link::Link;
 use super::method::{self, Scope};
-use super::watch::{ACK_CHECKS, Heartbeat, Pulse};
-use super::{Context, Output, Shortage};
+use super::watch::{Heartbeat, Pulse};
+use super::{Context, Ends, Output, Profile, Shortage};
 use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
 use crate::mail::{Answer, Notice};
+use crate::topology::Limit;
 
 #[derive(Debug)]
 pub struct Connection {
-    peer: SocketAddr,
     state: State,
     /// When the present state runs out.
     expires: Time,
     input: Input,
     link: Link,
     channels: IndexMap<u16, Box<Channel>>,
-    channel_max: u16,
     channels_opened: u32,
     /// The input holds a whole frame.
     stalled: bool,
@@ -44,13 +43,19 @@ pub struct Connection {
     blocked: bool,
     heartbeat: Heartbeat,
     ack_check_due: Time,
-    seat: Option<Seat>,
+    seats: Option<Seats>,
+    /// Received and sent.
+    octets: [u64; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Greeting,
     Handshake(Step),
+    /// The verdict on its login is kept from it until the state runs out.
+    Judged {
+        is_admitted: bool,
+    },
     Open,
     /// The client has closed, and gets its `close-ok` after this many answers.
     Releasing(usize),
@@ -79,32 +84,27 @@ pub enum Socket {
 const FRAMES_AT_ONCE: usize = 256;
 
 impl Connection {
-    pub fn new(id: ConnectionId, peer: SocketAddr, cx: &Context) -> Self {
+    pub fn new(id: ConnectionId, ends: Ends, cx: &Context) -> Self {
         Self {
-            peer,
             state: State::Greeting,
             expires: cx.now + cx.config.limits.handshake_time,
             input: Input::default(),
-            link: Link::new(id, cx.config.limits.frame_size),
+            link: Link::new(id, ends, cx),
             channels: IndexMap::default(),
-            channel_max: 0,
             channels_opened: 0,
             stalled: false,
             held_up: false,
             blocked: false,
             heartbeat: Heartbeat::new(Duration::ZERO, cx.now),
             ack_check_due: Time::NEVER,
-            seat: None,
+            seats: None,
+            octets: [0; 2],
         }
     }
 
     #[inline]
     pub fn id(&self) -> ConnectionId {
         self.link.id
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.state == State::Open
     }
 
     #[inline]
@@ -127,12 +127,14 @@ impl Connection {
 
     /// `read` fills a buffer and returns how much it put there. `resume` then acts on it.
     pub fn read(&mut self, cx: &mut Context, read: impl FnOnce(&mut [u8]) -> usize) {
-        self.stalled = self.input.fill(&mut cx.buffers, read) > 0;
+        let len = self.input.fill(&mut cx.buffers, read);
+        (self.stalled, self.octets[0]) = (len > 0, self.octets[0] + len as u64);
         self.heartbeat.received |= self.stalled;
     }
 
     pub fn wrote(&mut self, len: usize, cx: &mut Context) {
         self.heartbeat.sent |= len > 0;
+        self.octets[1] += len as u64;
         self.link.output.advance(len);
         self.link.repay(&mut cx.post);
     }
@@ -188,22 +190,25 @@ impl Connection {
             self.set_blocked(cx.shortage);
         }
         self.link.repay(&mut cx.post);
-        if self.link.has_unacked && self.ack_check_due == Time::NEVER {
-            self.ack_check_due = cx.now + cx.config.limits.unacked_time / ACK_CHECKS;
+        if self.link.has_unacked {
+            self.ack_check_due = self.ack_check_due.min(cx.now + self.link.ack_step);
         }
         self.expires.min(self.heartbeat.due).min(self.ack_check_due)
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
         if self.expires <= cx.now {
-            return self.vanish(cx);
+            let State::Judged { is_admitted } = self.state else { return self.vanish(cx) };
+            self.expires = cx.now + cx.config.limits.handshake_time;
+            let outcome = self.give_verdict(is_admitted, cx);
+            return self.conclude(0, (0, 0), outcome, cx);
         }
         if self.heartbeat.due <= cx.now {
             match self.heartbeat.check(cx.now, !self.held_up) {
                 Pulse::SendOne if self.link.output.is_empty() => self.link.output.heartbeat(),
                 Pulse::Fine | Pulse::SendOne => {}
                 Pulse::PeerIsSilent => {
-                    tracing::warn!(peer = %self.peer, "closing a connection that missed heartbeats");
+                    tracing::warn!(peer = %self.link.profile.ends.peer, "closing a connection that missed heartbeats");
                     return self.vanish(cx);
                 }
             }
@@ -221,6 +226,7 @@ impl Connection {
         match self.state {
             State::Open | State::Handshake(_) | State::Closing => {}
             State::Greeting => return self.greet(rest, cx),
+            State::Judged { .. } => return false,
             State::Releasing(_) | State::Draining { .. } | State::Gone => *rest = &[],
         }
         let mut after = *rest;
@@ -259,7 +265,7 @@ impl Connection {
             return false;
         };
         if header == PROTOCOL_HEADER {
-            self.link.output.method(0, handshake::start());
+            self.link.output.method(0, handshake::start(&self.link.profile));
             self.state = State::Handshake(Step::StartOk);
         } else {
             self.link.output.raw(PROTOCOL_HEADER);
@@ -312,7 +318,7 @@ impl Connection {
                 _ => return Err(Refusal::WrongChannel("channel 0 takes only connection methods")),
             },
             (State::Open, 1.., FrameType::Method) => match method::decode(frame)? {
-                AMQPClass::Channel(channel::AMQPMethod::Open(_)) => self.open(frame.channel)?,
+                AMQPClass::Channel(channel::AMQPMethod::Open(_)) => self.open(frame.channel, cx)?,
                 // The end of two closes that crossed.
                 AMQPClass::Channel(channel::AMQPMethod::CloseOk(_)) => {}
                 _ => return Err(Refusal::WrongChannel("expected 'channel.open'")),
@@ -328,29 +334,49 @@ impl Connection {
     fn control(&mut self, method: connection::AMQPMethod, cx: &mut Context) -> Result<(), Refusal> {
         match (self.state, method) {
             (_, connection::AMQPMethod::Close(_)) => self.close(cx),
-            (State::Handshake(step), method) => {
-                let is_loopback = self.peer.ip().to_canonical().is_loopback();
-                match step.advance(method, is_loopback, &mut self.link, cx)? {
-                    Progress::Next(step) => self.state = State::Handshake(step),
-                    Progress::Done(tuning, seat) => {
-                        (self.state, self.expires) = (State::Open, Time::NEVER);
-                        (self.channel_max, self.seat) = (tuning.channel_max, Some(seat));
-                        self.heartbeat = Heartbeat::new(tuning.heartbeat, cx.now);
-                    }
+            (State::Handshake(step), method) => match step.advance(method, &mut self.link, cx)? {
+                Progress::Next(step) => self.state = State::Handshake(step),
+                Progress::Judged { is_admitted, delay: Duration::ZERO } => {
+                    self.give_verdict(is_admitted, cx)?
                 }
-            }
+                Progress::Judged { is_admitted, delay } => {
+                    (self.state, self.expires) = (State::Judged { is_admitted }, cx.now + delay);
+                }
+                Progress::Done(seats) => {
+                    (self.state, self.expires, self.seats) =
+                        (State::Open, Time::NEVER, Some(seats));
+                    self.heartbeat = Heartbeat::new(self.link.profile.heartbeat, cx.now);
+                    cx.counts.connections.opened += 1;
+                    let Profile { ends, user, vhost, .. } = &*self.link.profile;
+                    tracing::debug!(peer = %ends.peer, user = &**user, vhost = &**vhost, "connection opened");
+                }
+            },
             _ => return Err(Refusal::InvalidCommand("unexpected method on an open connection")),
         }
         Ok(())
     }
 
-    fn open(&mut self, number: u16) -> Result<(), Refusal> {
-        if number > self.channel_max {
-            return Err(Refusal::LimitReached { what: "channel", limit: self.channel_max.into() });
+    fn give_verdict(&mut self, is_admitted: bool, cx: &Context) -> Result<(), Refusal> {
+        if !is_admitted {
+            return Err(Refusal::LoginRefused(self.link.profile.mechanism.clone()));
         }
+        self.link.output.method(0, handshake::tune(cx));
+        self.state = State::Handshake(Step::TuneOk);
+        Ok(())
+    }
+
+    fn open(&mut self, number: u16, cx: &mut Context) -> Result<(), Refusal> {
+        let channel_max = self.link.profile.channel_max;
+        if number > channel_max {
+            return Err(Refusal::LimitReached { what: "channel", limit: channel_max.into() });
+        }
+        let account = cx.topology.account(&self.link.profile.user)?;
+        let seat = account.user.channels.take_seat(account.limits.get(&Limit::Channels).copied());
+        let seat = seat.map_err(|limit| Refusal::LimitReached { what: "user channel", limit })?;
+        cx.counts.channels.opened += 1;
         self.channels_opened = self.channels_opened.wrapping_add(1);
         let id = ChannelId { connection: self.link.id, number, serial: self.channels_opened };
-        self.channels.insert(number, Box::new(Channel::new(id)));
+        self.channels.insert(number, Box::new(Channel::new(id, seat)));
         self.link.output.method(number, channel::AMQPMethod::OpenOk(channel::OpenOk {}));
         Ok(())
     }
@@ -367,6 +393,7 @@ impl Connection {
         match outcome {
             Ok(()) if std::mem::take(&mut self.link.channel_ended) => {
                 self.channels.swap_remove(&number);
+                cx.counts.channels.closed += 1;
             }
             Ok(()) => {}
             Err(refusal) => match (method::reply(&refusal).0, self.channels.get_mut(&number)) {

@@ -167,9 +167,7 @@ fn connector(ca_file: Option<String>) -> Result<TlsConnector, Box<dyn Error>> {
         let place = ca_file.as_deref().unwrap_or("the system's store");
         return Err(format!("there is no certificate to trust in {place}").into());
     }
-    #[expect(deprecated, reason = "it lacks only post-quantum key exchange")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = ClientConfig::builder_with_provider(provider.into())
+    let config = ClientConfig::builder_with_provider(crate::runtime::cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -1,7 +1,6 @@
 //! Drives a shard as `runtime::driver` does, and gives it no turn that the real one would not.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use leveret::amqp091::{Shortage, Socket};
@@ -121,7 +120,7 @@ impl Driver {
             Envelope::Parcel(parcel) => self.shard.receive(parcel),
             Envelope::Done(done) => self.shard.complete(done),
             Envelope::Accepted(pipe) => {
-                let slot = self.shard.accept((Ipv4Addr::LOCALHOST, 0).into(), now);
+                let slot = self.shard.accept(Default::default(), now);
                 self.peers.insert(slot, Peer { pipe, is_paused: true, is_full: false });
             }
             Envelope::Shortage(shortage) => self.shard.set_shortage(shortage),

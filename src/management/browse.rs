@@ -1,0 +1,203 @@
+//! Looking into a queue without disturbing it, and deleting or moving chosen messages.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::failure::{Failure, Fallible, Reply};
+use super::messages::{Format, REPLY_BYTES_MAX};
+use super::{Api, exchanges, json, queues};
+use crate::base::{Kind, QueueRef, Refusal, Right};
+use crate::mail::{Answer, Ask, Browse, MessageId, Move, Page, Sighting, Verdict};
+use crate::message::Message;
+use crate::queue::return_address;
+use crate::topology::{QueueSpec, Vhost};
+
+/// How long to wait for a queue that is reading its disk.
+pub const DISK_PAUSE: Duration = Duration::from_millis(1);
+const COUNT: u64 = 100;
+const COUNT_MAX: u64 = 1000;
+const START: MessageId = MessageId(0);
+
+/// What becomes of a chosen message.
+enum Fate {
+    Stay,
+    Vanish,
+    Go(Message, QueueRef),
+}
+
+pub async fn list(call: Call) -> Reply {
+    let spec = queues::find(&call, None)?;
+    call.caller.permit(call.vhost(&call.api.topology())?, Right::Read, Kind::Queue, &spec.name)?;
+    show_page(&call, &spec, |_| json!({})).await
+}
+
+pub async fn list_delayed(call: Call) -> Reply {
+    let due = |Sighting { message, age, .. }: &Sighting| json!({"due_in_ms": message.delay().unwrap_or_default().saturating_sub(*age).as_millis() as u64});
+    show_page(&call, &*waiting_room(&call)?, due).await
+}
+
+pub async fn delete(call: Call) -> Reply {
+    dispose(&call, &queues::find(&call, Some(Right::Read))?, |_, _| Fate::Vanish).await
+}
+
+pub async fn cancel_delayed(call: Call) -> Reply {
+    dispose(&call, &waiting_room(&call)?, |_, _| Fate::Vanish).await
+}
+
+pub async fn transfer(call: Call) -> Reply {
+    let (source, name) = (movable(&call)?, call.fields()?.name("queue")?);
+    let target = call.vhost(&call.api.topology())?.queue(&name)?.clone();
+    if target.id == source.id || target.is_internal() {
+        return Err(Failure::bad("queue must name another queue"));
+    }
+    dispose(&call, &source, |message, vhost| send_to(&name, message.clone(), vhost)).await
+}
+
+pub async fn redrive(call: Call) -> Reply {
+    let source = movable(&call)?;
+    let send_back = |letter: &Message, vhost: &Vhost| match return_address(letter) {
+        Some((queue, message)) if queue != &*source.name => send_to(queue, message, vhost),
+        _ => Fate::Stay,
+    };
+    dispose(&call, &source, send_back).await
+}
+
+fn send_to(queue: &str, message: Message, vhost: &Vhost) -> Fate {
+    let target = vhost.queue(queue).ok().filter(|target| !target.is_internal());
+    target.map_or(Fate::Stay, |target| Fate::Go(message, target.reference()))
+}
+
+/// The path's queue, if the caller may take from it and put into any other.
+fn movable(call: &Call) -> Fallible<Arc<QueueSpec>> {
+    let source = queues::find(call, Some(Right::Read))?;
+    call.caller.permit(call.vhost(&call.api.topology())?, Right::Write, Kind::Exchange, "")?;
+    Ok(source)
+}
+
+fn waiting_room(call: &Call) -> Fallible<Arc<QueueSpec>> {
+    let exchange = exchanges::find(call)?;
+    let room =
+        exchange.waiting_room().ok_or_else(|| Failure::bad("this exchange delays no messages"))?;
+    let topology = call.api.topology();
+    let vhost = call.vhost(&topology)?;
+    call.caller.permit(vhost, Right::Read, Kind::Exchange, &exchange.name)?;
+    Ok(vhost.queue(&room)?.clone())
+}
+
+async fn show_page(call: &Call, queue: &QueueSpec, more: fn(&Sighting) -> Value) -> Reply {
+    let format =
+        Format::new(call.query.get("encoding").map(String::as_str), call.number("truncate")?)?;
+    let (skip, count) =
+        (call.number("offset")?.unwrap_or(0), call.number("count")?.unwrap_or(COUNT));
+    if count > COUNT_MAX {
+        return Err(Failure::bad(format!("count must be at most {COUNT_MAX}")));
+    }
+    let (mut rest, mut rows, mut bytes) = (Browse { from: START, skip, count }, Vec::new(), 0);
+    while rest.count > 0 && bytes < REPLY_BYTES_MAX {
+        let page = step(&call.api, queue, &mut rest).await?;
+        for sighting in page.found {
+            let behind = page.ready.saturating_sub(skip + rows.len() as u64 + 1);
+            let mut row = format.describe(&sighting.message, sighting.redelivered, behind);
+            // An id is a string, since JavaScript's numbers would round it.
+            json::extend(
+                &mut row,
+                json!({"id": sighting.id.0.to_string(), "age_ms": sighting.age.as_millis() as u64}),
+            );
+            json::extend(&mut row, more(&sighting));
+            bytes += format.weight(&sighting.message);
+            rows.push(row);
+        }
+    }
+    call.show(rows.into())
+}
+
+/// Gives each chosen message its fate, in batches that are each all or nothing.
+async fn dispose(
+    call: &Call,
+    queue: &Arc<QueueSpec>,
+    fate: impl Fn(&Message, &Vhost) -> Fate,
+) -> Reply {
+    let (mut count, mut skipped) = (0, 0);
+    for (mut rest, last) in chosen(call, queue).await? {
+        while rest.count > 0 && rest.from <= last {
+            let mut found = step(&call.api, queue, &mut rest).await?.found;
+            found.retain(|sighting| sighting.id <= last);
+            let mut targets = Vec::new();
+            {
+                let topology = call.api.topology();
+                let vhost = call.vhost(&topology)?;
+                found.retain(|sighting| {
+                    let fate = fate(&sighting.message, vhost);
+                    let stays = matches!(fate, Fate::Stay);
+                    skipped += u64::from(stays);
+                    if let Fate::Go(message, target) = fate {
+                        targets.push((sighting.id, message, target));
+                    }
+                    !stays
+                });
+            }
+            let done = carry_out(&call.api, queue, found, targets).await;
+            count +=
+                done.map_err(|failure| failure.at(&format!("stopped after {count} messages")))?;
+        }
+    }
+    call.show(json!({"count": count, "skipped": skipped}))
+}
+
+async fn carry_out(
+    api: &Api,
+    queue: &QueueSpec,
+    found: Vec<Sighting>,
+    mut targets: Vec<(MessageId, Message, QueueRef)>,
+) -> Fallible<usize> {
+    let Answer::Withdrawn(taken) = api.ask(queue.reference(), Ask::Withdraw(found.into())).await?
+    else {
+        return Err(Refusal::NotFound(queue.subject()).into());
+    };
+    targets.retain(|(id, ..)| taken.binary_search_by_key(id, |delivery| delivery.id).is_ok());
+    let publishes =
+        targets.into_iter().map(|(_, message, target)| (message, [target].into())).collect();
+    let mut changes = Move { publishes, ..Move::default() };
+    taken.iter().for_each(|delivery| changes.settle(delivery.settlement(Verdict::Ack)));
+    api.commit(changes).await?;
+    Ok(taken.len())
+}
+
+/// The looks that cover the messages that the body chooses, each with the last id that it may take.
+async fn chosen(call: &Call, queue: &Arc<QueueSpec>) -> Fallible<Vec<(Browse, MessageId)>> {
+    let fields = call.fields()?;
+    let id = |id: &Value| id.as_str()?.parse().ok().map(MessageId);
+    let ids: Option<Vec<_>> =
+        fields.read("ids", "a list of ids", |ids| ids.as_array()?.iter().map(id).collect())?;
+    match (ids, fields.flag("all")?.unwrap_or(false)) {
+        (Some(mut ids), false) => {
+            ids.sort_unstable();
+            ids.dedup();
+            let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0);
+            Ok(runs
+                .map(|run| {
+                    (Browse { from: run[0], skip: 0, count: run.len() as u64 }, run[run.len() - 1])
+                })
+                .collect())
+        }
+        (None, true) => {
+            let count = call.api.queue_reports(std::slice::from_ref(queue), |it| it.ready).await[0];
+            Ok(vec![(Browse { from: START, skip: 0, count }, MessageId(u64::MAX))])
+        }
+        _ => Err(Failure::bad("give either ids, or all as true")),
+    }
+}
+
+async fn step(api: &Api, queue: &QueueSpec, rest: &mut Browse) -> Fallible<Page> {
+    let Answer::Page(page) = api.ask(queue.reference(), Ask::Browse(Box::new(*rest))).await? else {
+        return Err(Refusal::NotFound(queue.subject()).into());
+    };
+    if page.rest.count > 0 && page.rest.from == rest.from {
+        tokio::time::sleep(DISK_PAUSE).await;
+    }
+    *rest = page.rest;
+    Ok(page)
+}

@@ -1,0 +1,188 @@
+//! Reads counts from the shards, a few at a time, so that no listing holds up a message.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Api, lock};
+use crate::amqp091::{Connection, ConnectionReport};
+use crate::base::{HashMap, Name, ShardId, Traffic};
+use crate::queue::QueueReport;
+use crate::shard::{Counts, Shard};
+use crate::topology::{QueueSpec, Topology};
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShardReport {
+    pub counts: Counts,
+    pub cpu_time: Duration,
+}
+
+/// The sums over some queues.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub queues: u64,
+    pub consumers: u64,
+    pub ready: u64,
+    pub unacked: u64,
+    pub delayed: u64,
+}
+
+/// For each exchange, by vhost and name, its publishes in and its copies out.
+pub type Flows = HashMap<(Name, Name), [u64; 2]>;
+
+const QUEUES_AT_ONCE: usize = 2048;
+const CONNECTIONS_AT_ONCE: usize = 256;
+
+impl Api {
+    pub async fn shard_reports(&self) -> Vec<ShardReport> {
+        let mut reports = Vec::new();
+        for shard in self.shards.ids() {
+            let report = self.shards.visit(shard, |shard| {
+                let cpu_time = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+                ShardReport { counts: shard.counts(), cpu_time }
+            });
+            reports.push(report.await);
+        }
+        reports
+    }
+
+    /// Over all channels that there have been, and the API.
+    pub fn traffic(&self, shards: &[ShardReport]) -> Traffic {
+        let mut traffic = *lock(&self.traffic);
+        shards.iter().for_each(|shard| traffic += shard.counts.clients.traffic);
+        traffic
+    }
+
+    /// What `pick` takes from each queue's report. One that has gone meanwhile reports nothing.
+    pub async fn queue_reports<T: Clone + Default + Send + 'static>(
+        &self,
+        queues: &[Arc<QueueSpec>],
+        pick: impl Fn(QueueReport) -> T + Copy + Send + 'static,
+    ) -> Vec<T> {
+        let mut by_shard = vec![Vec::new(); self.shards.ids().len()];
+        for (index, queue) in queues.iter().enumerate() {
+            by_shard[queue.shard.index()].push((index, queue.id));
+        }
+        let mut picked = vec![T::default(); queues.len()];
+        for (shard, own) in self.shards.ids().zip(by_shard) {
+            for chunk in own.chunks(QUEUES_AT_ONCE).map(<[_]>::to_vec) {
+                let found = self.shards.visit(shard, move |shard| {
+                    let report = |(index, id)| Some((index, pick(shard.queues().report(id)?)));
+                    chunk.into_iter().filter_map(report).collect::<Vec<_>>()
+                });
+                found.await.into_iter().for_each(|(index, value)| picked[index] = value);
+            }
+        }
+        picked
+    }
+
+    /// Folds each shard's queues, internal ones too, into a value of its own.
+    pub async fn fold_queues<T: Default + Send + 'static>(
+        &self,
+        add: fn(&mut T, QueueReport),
+    ) -> Vec<T> {
+        let step = move |shard: &Shard, from, sum: &mut T| {
+            let reports = shard.queues().reports(from).take(QUEUES_AT_ONCE);
+            reports.map(|report| report.map(|report| add(sum, report))).count()
+        };
+        self.fold(step).await
+    }
+
+    /// The open connections that `pick` takes something from.
+    pub async fn sweep_connections<T: Send + 'static>(
+        &self,
+        pick: impl Fn(&Connection) -> Option<T> + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let step = move |shard: &Shard, from, found: &mut Vec<T>| {
+            let slots = shard.slots(from).take(CONNECTIONS_AT_ONCE);
+            slots.map(|connection| found.extend(connection.and_then(&pick))).count()
+        };
+        self.fold(step).await.into_iter().flatten().collect()
+    }
+
+    pub async fn connection_reports(&self) -> Vec<ConnectionReport> {
+        self.sweep_connections(Connection::report).await
+    }
+
+    pub async fn flows(&self) -> Flows {
+        let of = |topology: &Topology| -> Vec<_> {
+            let vhosts = topology.vhosts();
+            vhosts
+                .flat_map(|it| it.flows().map(|(name, flow)| ((it.name.clone(), name), flow)))
+                .collect()
+        };
+        let (mut all, mut flows) = (of(&self.topology()), Flows::default());
+        for shard in self.shards.ids() {
+            all.extend(self.shards.visit(shard, move |shard| of(shard.topology())).await);
+        }
+        for (key, [publishes, copies]) in all {
+            let sum = flows.entry(key).or_default();
+            *sum = [sum[0] + publishes, sum[1] + copies];
+        }
+        flows
+    }
+
+    /// `step` goes on from a place in a shard, and returns how many places it has looked at.
+    async fn fold<T: Default + Send + 'static>(
+        &self,
+        step: impl Fn(&Shard, usize, &mut T) -> usize + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let mut sums = Vec::new();
+        for shard in self.shards.ids() {
+            sums.push(self.fold_shard(shard, step.clone()).await);
+        }
+        sums
+    }
+
+    async fn fold_shard<T: Default + Send + 'static>(
+        &self,
+        shard: ShardId,
+        step: impl Fn(&Shard, usize, &mut T) -> usize + Clone + Send + 'static,
+    ) -> T {
+        let (mut sum, mut from, mut seen) = (T::default(), 0, CONNECTIONS_AT_ONCE);
+        // A short step is the last.
+        while seen >= CONNECTIONS_AT_ONCE {
+            let step = step.clone();
+            (seen, sum) =
+                self.shards.visit(shard, move |shard| (step(shard, from, &mut sum), sum)).await;
+            from += seen;
+        }
+        sum
+    }
+}
+
+impl Totals {
+    pub fn of(queue: QueueReport) -> Self {
+        let QueueReport { consumers, ready, unacked, delayed, .. } = queue;
+        Self { queues: 1, consumers, ready, unacked, delayed }
+    }
+
+    /// Leaves out a queue that the broker made for itself.
+    pub fn add_listed(&mut self, queue: QueueReport) {
+        if !queue.is_internal {
+            *self += Self::of(queue);
+        }
+    }
+
+    pub fn sum(all: impl IntoIterator<Item = Self>) -> Self {
+        let mut sum = Self::default();
+        all.into_iter().for_each(|totals| sum += totals);
+        sum
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacked + self.delayed
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.queues += other.queues;
+        self.consumers += other.consumers;
+        self.ready += other.ready;
+        self.unacked += other.unacked;
+        self.delayed += other.delayed;
+    }
+}

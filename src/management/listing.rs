@@ -1,0 +1,187 @@
+//! Lists: filtering by name, sorting, paging and choosing columns. Only the rows of the page that is
+//! asked for are made into JSON.
+
+use std::cmp::Ordering;
+
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use serde_json::{Map, Value};
+
+use super::call::Call;
+use super::failure::{Failure, Fallible, Reply};
+use crate::base::Name;
+use crate::topology::Pattern;
+
+pub struct Listing<'a> {
+    call: &'a Call,
+    page: Option<usize>,
+    page_size: usize,
+    total: usize,
+    filtered: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, PartialOrd)]
+pub enum SortKey {
+    #[default]
+    Absent,
+    Number(f64),
+    Text(Name),
+}
+
+const PAGE_SIZE: usize = 100;
+const PAGE_SIZE_MAX: usize = 500;
+/// Other requests get a turn after this many rows.
+const ROWS_AT_ONCE: usize = 256;
+
+impl Call {
+    /// For rows that are in their natural order, and few enough to be made before they are chosen.
+    pub async fn list(&self, rows: Vec<Value>) -> Reply {
+        self.list_of(rows, |row| row["name"].as_str().unwrap_or_default().into(), Value::clone)
+            .await
+    }
+
+    /// For rows that are in their natural order.
+    pub async fn list_of<T>(
+        &self,
+        rows: Vec<T>,
+        name: impl Fn(&T) -> Name,
+        render: impl Fn(&T) -> Value,
+    ) -> Reply {
+        let mut listing = Listing::new(self)?;
+        let mut rows: Vec<_> = rows.into_iter().enumerate().collect();
+        listing.filter(&mut rows, |(_, row), is_wanted| is_wanted(&name(row)))?;
+        let key = |row: &T| listing.sort_field().map(|field| SortKey::of(&render(row), field));
+        let keyed =
+            rows.into_iter().map(|(index, row)| (key(&row).unwrap_or_default(), (index, row)));
+        let page = listing.select(keyed.collect(), |a, b| a.0.cmp(&b.0))?;
+        listing.reply(page, |(_, row)| render(&row)).await
+    }
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(call: &'a Call) -> Fallible<Self> {
+        let (Ok(page @ (None | Some(1..))), Ok(size @ (None | Some(1..=PAGE_SIZE_MAX)))) =
+            (call.number("page"), call.number("page_size"))
+        else {
+            let reason = format!("page must be 1 or more, and page_size from 1 to {PAGE_SIZE_MAX}");
+            return Err(Failure::new(
+                StatusCode::BAD_REQUEST,
+                "invalid_pagination_parameters",
+                reason,
+            ));
+        };
+        Ok(Self { call, page, page_size: size.unwrap_or(PAGE_SIZE), total: 0, filtered: 0 })
+    }
+
+    pub fn sort_field(&self) -> Option<&'a str> {
+        self.call.query.get("sort").map(String::as_str).filter(|field| !field.is_empty())
+    }
+
+    /// `test` passes a row's name to the filter.
+    pub fn filter<T>(
+        &mut self,
+        rows: &mut Vec<T>,
+        test: impl Fn(&T, &dyn Fn(&str) -> bool) -> bool,
+    ) -> Fallible<()> {
+        self.total = rows.len();
+        if let Some(name) = self.call.query.get("name").filter(|name| !name.is_empty()) {
+            let source =
+                if self.call.flag("use_regex") { name.into() } else { fancy_regex::escape(name) };
+            let pattern = Pattern::new(&format!("(?i){source}"))?;
+            rows.retain(|row| test(row, &|name| pattern.is_match(name)));
+        }
+        self.filtered = rows.len();
+        Ok(())
+    }
+
+    /// The rows of the page, in the order of their keys and then of `natural`.
+    pub fn select<T>(
+        &self,
+        mut rows: Vec<(SortKey, T)>,
+        natural: impl Fn(&T, &T) -> Ordering,
+    ) -> Fallible<Vec<T>> {
+        let is_reversed = self.call.flag("sort_reverse");
+        let order = |(key_a, a): &(SortKey, T), (key_b, b): &(SortKey, T)| {
+            let order =
+                key_a.partial_cmp(key_b).unwrap_or(Ordering::Equal).then_with(|| natural(a, b));
+            if is_reversed { order.reverse() } else { order }
+        };
+        if let Some(page) = self.page {
+            let start = (page - 1).saturating_mul(self.page_size);
+            if page > 1 && start >= rows.len() {
+                let reason =
+                    format!("page {page} is past the last, which is {}", self.page_count());
+                return Err(Failure::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
+            }
+            if start + self.page_size < rows.len() {
+                rows.select_nth_unstable_by(start + self.page_size, order);
+                rows.truncate(start + self.page_size);
+            }
+            if start > 0 {
+                rows.select_nth_unstable_by(start, order);
+                rows.drain(..start);
+            }
+        }
+        rows.sort_unstable_by(order);
+        Ok(rows.into_iter().map(|(_, row)| row).collect())
+    }
+
+    pub async fn reply<T>(&self, rows: Vec<T>, render: impl Fn(T) -> Value) -> Reply {
+        let (mut body, end) = match self.page {
+            None => ("[".to_owned(), "]"),
+            Some(page) => {
+                let (Self { page_size, total, filtered, .. }, pages) = (self, self.page_count());
+                let counts = format!(
+                    r#""page":{page},"page_size":{page_size},"page_count":{pages},"total_count":{total},"filtered_count":{filtered},"item_count":{}"#,
+                    rows.len()
+                );
+                (format!(r#"{{{counts},"items":["#), "]}")
+            }
+        };
+        for (index, row) in (1..).zip(rows) {
+            body += if index > 1 { "," } else { "" };
+            body += &trim_to_columns(render(row), self.call.query.get("columns")).to_string();
+            if index % ROWS_AT_ONCE == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(([(CONTENT_TYPE, "application/json")], body + end).into_response())
+    }
+
+    fn page_count(&self) -> usize {
+        self.filtered.div_ceil(self.page_size)
+    }
+}
+
+impl SortKey {
+    /// `field` may reach into objects, as `message_stats.publish` does.
+    pub fn of(row: &Value, field: &str) -> Self {
+        match field.split('.').fold(row, |value, key| &value[key]) {
+            Value::Number(number) => Self::Number(number.as_f64().unwrap_or_default()),
+            Value::Bool(flag) => Self::Number(u8::from(*flag).into()),
+            Value::String(text) => Self::Text(text.as_str().into()),
+            _ => Self::Absent,
+        }
+    }
+}
+
+pub fn trim_to_columns(row: Value, columns: Option<&String>) -> Value {
+    match columns.filter(|columns| !columns.is_empty()) {
+        Some(columns) => trim(row, &columns.split(',').collect::<Vec<_>>()),
+        None => row,
+    }
+}
+
+fn trim(value: Value, paths: &[&str]) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let kept = fields.into_iter().filter_map(|(key, value)| {
+        if paths.contains(&key.as_str()) {
+            return Some((key, value));
+        }
+        let within: Vec<_> =
+            paths.iter().filter_map(|it| it.strip_prefix(&key)?.strip_prefix('.')).collect();
+        (!within.is_empty()).then(|| (key, trim(value, &within)))
+    });
+    Value::Object(kept.collect::<Map<_, _>>())
+}

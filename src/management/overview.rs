@@ -1,0 +1,206 @@
+//! The broker as a whole: the overview, the node and its feature flags.
+
+use serde_json::{Value, json};
+
+use super::call::{Call, done};
+use super::failure::{OrMissing, Reply};
+use super::gather::{ShardReport, Totals};
+use super::guard::Tag;
+use super::rates::{self, CHURN_NAMES, DEPTH_NAMES, TRAFFIC_NAMES, with_rates};
+use super::{Api, clients, json, lock, queues, vhosts};
+use crate::amqp091::{RABBITMQ_VERSION, Shortage};
+use crate::base::Waits;
+use crate::routing::ExchangeType;
+use crate::runtime::Protocol;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const CLUSTER_NAME: &str = "cluster_name";
+
+/// RabbitMQ's flags for features that Leveret has. Tools look for them before they use one.
+const FEATURE_FLAGS: [(&str, &str); 6] = [
+    ("detailed_queues_endpoint", "The /api/queues/detailed path"),
+    ("implicit_default_bindings", "Default bindings are implicit"),
+    ("quorum_queue", "Quorum queues"),
+    ("stream_filtering", "Stream filtering"),
+    ("stream_queue", "Streams"),
+    ("user_limits", "Limits on a user's connections and channels"),
+];
+
+pub async fn overview(call: Call) -> Reply {
+    let api = &call.api;
+    let mut overview = json!({
+        "cluster_name": api.cluster_name(),
+        "node": api.node,
+        "product_name": "Leveret",
+        "product_version": VERSION,
+        "leveret_version": VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "management_version": RABBITMQ_VERSION,
+        "rates_mode": "basic",
+        "disable_stats": false,
+        "default_queue_type": "classic",
+        "exchange_types": exchange_types(),
+    });
+    let counts = match call.caller.is(Tag::Monitoring) {
+        true => whole_broker(api).await,
+        false => own_vhosts(&call).await?,
+    };
+    json::extend(&mut overview, counts);
+    let exchanges =
+        call.vhosts(&api.topology())?.iter().map(|it| 1 + it.exchanges().count()).sum::<usize>();
+    overview["object_totals"]["exchanges"] = exchanges.into();
+    call.show(overview)
+}
+
+async fn whole_broker(api: &Api) -> Value {
+    let (shards, by_shard) = (api.shard_reports().await, api.fold_queues(Totals::add_listed).await);
+    let (totals, churn, rates) =
+        (Totals::sum(by_shard.clone()), rates::churn(&shards), lock(&api.rates));
+    let mut waits = Waits::default();
+    shards.iter().for_each(|shard| waits += shard.counts.queues.waits);
+    let shard = |(id, (ShardReport { counts, .. }, totals)): (usize, (&ShardReport, Totals))| {
+        let [cpu_micros, letters, writes, bytes, write_micros] =
+            rates.shards.of(&id).map(f64::from);
+        let per_write = |amount| if writes > 0.0 { amount / writes } else { 0.0 };
+        json!({
+            "id": id,
+            "connections": counts.clients.connections.open(),
+            "queues": totals.queues,
+            "load": (cpu_micros / 1e6).min(1.0),
+            "mail_rate": letters,
+            "sync_ms": per_write(write_micros / 1e3),
+            "batch_bytes": per_write(bytes),
+        })
+    };
+    let listener = |(protocol, address): &(Protocol, std::net::SocketAddr)| {
+        json!({
+            "node": api.node,
+            "protocol": protocol_name(*protocol),
+            "ip_address": address.ip(),
+            "port": address.port(),
+            "tls": protocol.is_tls(),
+        })
+    };
+    json!({
+        "message_stats": with_rates(TRAFFIC_NAMES, rates::traffic(api.traffic(&shards)), rates.traffic.of(&())),
+        "queue_totals": with_rates(DEPTH_NAMES, rates::depth(totals), rates.depth.of(&())),
+        "churn_rates": with_rates(CHURN_NAMES, churn, rates.churn.of(&())),
+        "object_totals": {
+            "connections": churn[0] - churn[1],
+            "channels": churn[2] - churn[3],
+            "queues": totals.queues,
+            "consumers": totals.consumers,
+        },
+        "time_in_queue": queues::histogram(&waits),
+        "shards": shards.iter().zip(by_shard).enumerate().map(shard).collect::<Value>(),
+        "listeners": api.listeners.iter().map(listener).collect::<Value>(),
+    })
+}
+
+async fn own_vhosts(call: &Call) -> super::failure::Fallible<Value> {
+    let names: Vec<_> =
+        call.vhosts(&call.api.topology())?.iter().map(|it| it.name.clone()).collect();
+    let activity = vhosts::activity(&call.api, &names, &call.api.flows().await).await;
+    let connections = clients::visible(call).await?;
+    Ok(json!({
+        "message_stats": activity.message_stats,
+        "queue_totals": activity.depth,
+        "object_totals": {
+            "connections": connections.len(),
+            "channels": connections.iter().map(|it| it.channels.len()).sum::<usize>(),
+            "queues": activity.totals.queues,
+            "consumers": activity.totals.consumers,
+        },
+    }))
+}
+
+pub async fn cluster_name(call: Call) -> Reply {
+    call.show(json!({"name": call.api.cluster_name()}))
+}
+
+pub async fn nodes(call: Call) -> Reply {
+    call.list(vec![describe_node(&call.api).await]).await
+}
+
+pub async fn node(call: Call) -> Reply {
+    call.selects("node", &call.api.node).then_some(()).or_missing()?;
+    call.show(describe_node(&call.api).await)
+}
+
+pub async fn feature_flags(call: Call) -> Reply {
+    let flag = |(name, description)| {
+        json!({
+            "name": name, "desc": description, "doc_url": "",
+            "state": "enabled", "stability": "required", "provided_by": "leveret",
+        })
+    };
+    call.list(FEATURE_FLAGS.map(flag).into()).await
+}
+
+pub async fn enable_feature_flag(call: Call) -> Reply {
+    FEATURE_FLAGS.iter().find(|(name, _)| call.selects("name", name)).or_missing()?;
+    done()
+}
+
+/// For the lists of things that Leveret has none of.
+pub async fn none(call: Call) -> Reply {
+    call.list(Vec::new()).await
+}
+
+async fn describe_node(api: &Api) -> Value {
+    let (shards, resources) = (api.shard_reports().await, api.shards.resources());
+    let (shortage, churn, (descriptors, descriptors_max)) =
+        (shards[0].counts.shortage, rates::churn(&shards), descriptors());
+    let mut node = json!({
+        "name": api.node,
+        "type": "disc",
+        "running": true,
+        "being_drained": false,
+        "os_pid": std::process::id().to_string(),
+        "uptime": api.shards.now().since(api.shards.started_at()).as_millis() as u64,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "leveret_version": VERSION,
+        "processors": shards.len(),
+        "mem_used": resources.memory_used,
+        "mem_limit": resources.memory_max,
+        "mem_alarm": shortage == Some(Shortage::Memory),
+        "disk_free": resources.disk_free,
+        "disk_free_limit": resources.disk_free_min,
+        "disk_free_alarm": shortage == Some(Shortage::Disk),
+        "fd_used": descriptors,
+        "fd_total": descriptors_max,
+        "sockets_used": churn[0] - churn[1],
+        "sockets_total": api.shards.config().limits.connections,
+        "db_dir": std::path::absolute(&api.shards.config().data_dir).unwrap_or_default().to_string_lossy(),
+        "rates_mode": "basic",
+        "exchange_types": exchange_types(),
+        // Erlang's, which strict clients insist on.
+        "partitions": [], "enabled_plugins": [], "applications": [],
+        "run_queue": 0, "proc_used": 0, "proc_total": 0,
+    });
+    json::extend(&mut node, with_rates(CHURN_NAMES, churn, lock(&api.rates).churn.of(&())));
+    node
+}
+
+/// How many are open, and how many may be.
+pub fn descriptors() -> (u64, u64) {
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    (open as u64, limit.unwrap_or(u64::MAX).min(u32::MAX.into()))
+}
+
+pub fn protocol_name(protocol: Protocol) -> &'static str {
+    if protocol == Protocol::Amqps { "amqp/ssl" } else { protocol.scheme() }
+}
+
+fn exchange_types() -> Value {
+    let describe = |(_, name)| json!({"name": name, "description": name, "enabled": true});
+    ExchangeType::NAMES.into_iter().map(describe).collect()
+}
+
+impl Api {
+    pub fn cluster_name(&self) -> String {
+        let set = self.topology().globals.get(CLUSTER_NAME.as_bytes()).cloned();
+        set.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_else(|| self.node.clone())
+    }
+}

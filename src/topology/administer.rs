@@ -1,0 +1,79 @@
+//! The writer's rules for vhosts, users, permissions, limits and policies.
+
+use std::sync::Arc;
+
+use super::writer::{Scope, Writer};
+use super::{Change, Edit, Outcome};
+use crate::base::Refusal;
+
+impl Writer {
+    pub(super) fn set(&mut self, mut change: Change) -> Result<Outcome, Refusal> {
+        match &mut change {
+            Change::Vhost(name, Some(new)) => {
+                if let Ok(old) = self.topology.vhost(name) {
+                    Arc::make_mut(new).connections = old.spec.connections.clone();
+                }
+            }
+            Change::Vhost(name, None) => self.within(name)?.clear_out()?,
+            Change::User(name, Some(new)) => {
+                if let Ok(old) = self.topology.account(name) {
+                    let new = Arc::make_mut(new);
+                    new.connections = old.user.connections.clone();
+                    new.channels = old.user.channels.clone();
+                }
+            }
+            Change::UserLimit(name, ..) => _ = self.topology.account(name)?,
+            Change::User(_, None) | Change::Global(..) => {}
+            Change::In(vhost, edit) => {
+                return Ok(Outcome::Done { existed: self.within(vhost)?.set(edit.clone())? });
+            }
+        }
+        Ok(Outcome::Done { existed: self.change(change, true) })
+    }
+}
+
+impl Scope<'_> {
+    fn set(&mut self, edit: Edit) -> Result<bool, Refusal> {
+        match &edit {
+            Edit::Permission(user, _) | Edit::TopicPermission { user, .. } => {
+                self.writer.topology.account(user)?;
+            }
+            Edit::Policy(kind, _, policy) => {
+                policy.iter().try_for_each(|policy| policy.check(*kind))?;
+                let existed = self.edit(edit);
+                self.apply_policies();
+                return Ok(existed);
+            }
+            Edit::Limit(..) => {}
+            _ => unreachable!("exchanges, queues and bindings change by order"),
+        }
+        Ok(self.edit(edit))
+    }
+
+    fn apply_policies(&mut self) {
+        let vhost = self.vhost();
+        let queues = vhost.queues().filter(|it| it.policies != vhost.policies_of_queue(it));
+        let queues = queues.cloned().map(|mut spec| {
+            vhost.govern_queue(Arc::make_mut(&mut spec));
+            Edit::Queue(spec.name.clone(), Some(spec))
+        });
+        let exchanges =
+            vhost.exchanges().filter(|it| it.policies != vhost.policies_for(&it.name, None));
+        let exchanges = exchanges.cloned().map(|mut spec| {
+            vhost.govern_exchange(Arc::make_mut(&mut spec));
+            Edit::Exchange(spec.name.clone(), Some(spec))
+        });
+        let edits: Vec<_> = queues.chain(exchanges).collect();
+        edits.into_iter().for_each(|edit| self.imply(edit));
+    }
+
+    /// For a vhost that is to be deleted.
+    fn clear_out(&mut self) -> Result<(), Refusal> {
+        if self.vhost().spec.is_protected {
+            return Err(Refusal::Protected(self.vhost().name.clone()));
+        }
+        let names: Vec<_> = self.vhost().queues().map(|queue| queue.name.clone()).collect();
+        names.into_iter().for_each(|name| self.imply(Edit::Queue(name, None)));
+        Ok(())
+    }
+}
