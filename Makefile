@@ -10,4 +10,4 @@ test:
 bench:
 	cargo bench --bench '*' -- $(ARGS)
 
-include fuzz/fuzz.mk perf/perf.mk tests/interop/interop.mk tests/long.mk tests/simulator/simulate.mk
+include fuzz/fuzz.mk packaging/packaging.mk perf/perf.mk tests/interop/interop.mk tests/long.mk tests/simulator/simulate.mk

@@ -3,6 +3,7 @@
 mod check_data;
 mod completions;
 mod ctl;
+mod readiness;
 mod serve;
 
 use std::error::Error;

@@ -68,6 +68,7 @@ pub fn run(options: &Options) -> Outcome {
     let (listeners, shards) = (listeners.collect::<String>(), broker.shards().ids().len());
     // Nobody need be reading.
     writeln!(stdout(), "leveret ready {listeners}shards={shards}").ok();
+    super::readiness::notify_ready();
 
     match broker.run() {
         true => Ok(()),

@@ -20,6 +20,7 @@ mod faults;
 mod features;
 mod framing;
 mod handshake;
+mod installing;
 mod kills;
 mod lapin_client;
 mod limits;
