@@ -14,6 +14,7 @@ mod acks;
 mod backlogs;
 mod channels;
 mod consumers;
+mod ctl;
 mod damage;
 mod exchanges;
 mod faults;
