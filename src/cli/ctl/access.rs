@@ -6,12 +6,12 @@ use std::io::{IsTerminal, stdin};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::Method;
 use serde_json::{Value, json};
-use sha2::Digest;
 
 use super::Outcome;
 use super::call::{Call, items};
 use super::client::if_found;
 use super::verb::{Verb, verb};
+use crate::topology::Password;
 
 pub const VERBS: &[Verb] = &[
     verb("list_users", "List users", |c| c.list("users")).columns("user=name tags"),
@@ -114,16 +114,9 @@ fn add_user(call: &Call) -> Outcome {
 /// A login would not do: the local socket has none, and the API admits only users with a tag.
 fn authenticate(call: &Call) -> Outcome {
     let (password, user) = (password(call)?, call.get(USER)?);
-    let stored = BASE64_STANDARD.decode(user["password_hash"].as_str().unwrap_or_default())?;
-    let matches = stored.split_at_checked(4).is_some_and(|(salt, digest)| {
-        let salted = [salt, password.as_bytes()].concat();
-        match user["hashing_algorithm"].as_str() {
-            Some("rabbit_password_hashing_md5") => *md5::Md5::digest(salted) == *digest,
-            Some("rabbit_password_hashing_sha512") => *sha2::Sha512::digest(salted) == *digest,
-            _ => *sha2::Sha256::digest(salted) == *digest,
-        }
-    });
-    match matches {
+    let hash = BASE64_STANDARD.decode(user["password_hash"].as_str().unwrap_or_default())?;
+    let hashing = serde_json::from_value(user["hashing_algorithm"].clone())?;
+    match (Password { hashing, hash }).admits(password.as_bytes()) {
         true => call.output.remark("Success", json!({})),
         false => Err(format!("that is not the password of {:?}", call.text("USERNAME")).into()),
     }

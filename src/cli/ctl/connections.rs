@@ -19,7 +19,7 @@ pub const VERBS: &[Verb] = &[
     verb("list_channels [COLUMN...]", "List channels", |c| c.list("channels")).columns(
         "pid=name user consumer_count messages_unacknowledged | name number vhost state
         connection=connection_details/name transactional confirm messages_unconfirmed
-        messages_uncommitted acks_uncommitted prefetch_count global_prefetch_count",
+        messages_uncommitted acks_uncommitted prefetch_count",
     ),
     verb("list_consumers [-p] [COLUMN...]", "List consumers", |c| c.list("consumers/{vhost}"))
         .columns(

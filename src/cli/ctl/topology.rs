@@ -11,8 +11,8 @@ use super::verb::{Column, Verb, verb};
 pub const VERBS: &[Verb] = &[
     verb("list_queues [-p] [COLUMN...]", "List queues", list_queues).columns(
         "name messages | messages_ready messages_unacknowledged message_bytes message_bytes_ready
-        message_bytes_unacknowledged consumers consumer_utilisation durable auto_delete exclusive
-        arguments type state policy operator_policy effective_policy_definition memory
+        message_bytes_unacknowledged consumers durable auto_delete exclusive
+        arguments type state policy operator_policy effective_policy_definition
         owner_pid=owner_pid_details/name exclusive_consumer_tag single_active_consumer_tag shard
         oldest_message_age_ms",
     ),
@@ -47,14 +47,15 @@ pub const VERBS: &[Verb] = &[
     .columns("le_ms count"),
 ];
 
-/// The API gives this only for one queue at a time.
-const OLDEST: &str = "oldest_message_age_ms";
+/// The API gives these only for one queue at a time.
+const DETAILS: [&str; 4] =
+    ["oldest_message_age_ms", "owner_pid", "exclusive_consumer_tag", "single_active_consumer_tag"];
 
 fn list_queues(call: &Call) -> Outcome {
     let columns = call.columns()?;
     let name = Column { name: "name", path: "name" };
     let mut queues = call.rows("queues/{vhost}", &[&columns[..], &[name]].concat())?;
-    if columns.iter().any(|column| column.name == OLDEST) {
+    if columns.iter().any(|column| DETAILS.contains(&column.name)) {
         for queue in &mut queues {
             let request = call.request(Method::GET, "queues/{vhost}")?;
             let request = request.named("queue", queue["name"].as_str().unwrap_or_default())?;
