@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::call::Call;
 use super::failure::{Failure, Fallible, Reply};
@@ -96,15 +97,15 @@ async fn show_page(call: &Call, queue: &QueueSpec, more: fn(&Sighting) -> Value)
         return Err(Failure::bad(format!("count must be at most {COUNT_MAX}")));
     }
     let (mut rest, mut rows, mut bytes) = (Browse { from: START, skip, count }, Vec::new(), 0);
+    let prefix = id_prefix(&call.api, queue);
     while rest.count > 0 && bytes < REPLY_BYTES_MAX {
         let page = step(&call.api, queue, &mut rest).await?;
         for sighting in page.found {
             let behind = page.ready.saturating_sub(skip + rows.len() as u64 + 1);
             let mut row = format.describe(&sighting.message, sighting.redelivered, behind);
-            // An id is a string, since JavaScript's numbers would round it.
             json::extend(
                 &mut row,
-                json!({"id": sighting.id.0.to_string(), "age_ms": sighting.age.as_millis() as u64}),
+                json!({"id": format!("{prefix}{}", sighting.id.0), "age_ms": sighting.age.as_millis() as u64}),
             );
             json::extend(&mut row, more(&sighting));
             bytes += format.weight(&sighting.message);
@@ -169,9 +170,13 @@ async fn carry_out(
 /// The looks that cover the messages that the body chooses, each with the last id that it may take.
 async fn chosen(call: &Call, queue: &Arc<QueueSpec>) -> Fallible<Vec<(Browse, MessageId)>> {
     let fields = call.fields()?;
-    let id = |id: &Value| id.as_str()?.parse().ok().map(MessageId);
-    let ids: Option<Vec<_>> =
-        fields.read("ids", "a list of ids", |ids| ids.as_array()?.iter().map(id).collect())?;
+    let prefix = id_prefix(&call.api, queue);
+    let id = |id: &Value| id.as_str()?.strip_prefix(&prefix)?.parse().ok().map(MessageId);
+    let ids: Option<Vec<_>> = fields.read(
+        "ids",
+        "a list of ids that this queue has given since the broker started",
+        |ids| ids.as_array()?.iter().map(id).collect(),
+    )?;
     match (ids, fields.flag("all")?.unwrap_or(false)) {
         (Some(mut ids), false) => {
             ids.sort_unstable();
@@ -189,6 +194,14 @@ async fn chosen(call: &Call, queue: &Arc<QueueSpec>) -> Fallible<Vec<(Browse, Me
         }
         _ => Err(Failure::bad("give either ids, or all as true")),
     }
+}
+
+/// Ties an id to one queue and one run of the broker, since another may use its number again.
+fn id_prefix(api: &Api, queue: &QueueSpec) -> String {
+    format!(
+        "{:08x}-",
+        xxh3_64_with_seed(&queue.id.0.to_le_bytes(), api.shards.started_at().0) as u32
+    )
 }
 
 async fn step(api: &Api, queue: &QueueSpec, rest: &mut Browse) -> Fallible<Page> {
