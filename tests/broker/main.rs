@@ -33,4 +33,5 @@ mod restarts;
 mod routing;
 mod scale;
 mod serving;
+mod tls;
 mod transactions;
