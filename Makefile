@@ -11,3 +11,4 @@ bench:
 	cargo bench --bench '*' -- $(ARGS)
 
 include fuzz/fuzz.mk packaging/packaging.mk perf/perf.mk tests/interop/interop.mk tests/long.mk tests/simulator/simulate.mk
+include tests/ui/ui.mk
