@@ -14,7 +14,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use crate::base::{QueueRef, ShardId, Tally, Time, Traffic};
+use crate::base::{QueueRef, ShardId, Sizes, Tally, Time, Traffic};
 use crate::config::Config;
 use crate::mail::{ConsumerId, Post};
 use crate::topology::{Logins, Topology};
@@ -58,6 +58,7 @@ pub struct ClientCounts {
     pub traffic: Traffic,
     /// Publishes on channels in confirm mode.
     pub confirms_asked: u64,
+    pub sizes: Sizes,
     pub queue_declares: u64,
     pub connections: Churn,
     pub channels: Churn,

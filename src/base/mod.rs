@@ -16,7 +16,7 @@ pub use outbox::Outbox;
 pub use refusal::{Kind, Refusal, Right, Subject};
 pub use tally::{Seat, Tally};
 pub use time::{Time, Timers};
-pub use traffic::{Event, Traffic, Waits};
+pub use traffic::{Event, Sizes, Traffic, Waits};
 
 pub type HashMap<K, V> = std::collections::HashMap<K, V, ahash::RandomState>;
 /// Iterates in an order that depends on its history alone, so simulations repeat.

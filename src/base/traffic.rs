@@ -1,4 +1,4 @@
-//! What the broker counts: events in a message's life, and how long messages wait.
+//! What the broker counts: events in a message's life, how long messages wait, and their sizes.
 
 use std::ops::{AddAssign, Index, IndexMut};
 use std::time::Duration;
@@ -27,6 +27,13 @@ pub struct Traffic(pub [u64; Event::Ack as usize + 1]);
 pub struct Waits {
     pub buckets: [u64; Self::BOUNDS_MS.len() + 1],
     pub sum_micros: u128,
+}
+
+/// A histogram of the sizes of bodies. The last bucket has no bound.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sizes {
+    pub buckets: [u64; Self::BOUNDS.len() + 1],
+    pub sum: u64,
 }
 
 impl Traffic {
@@ -94,5 +101,18 @@ impl AddAssign for Waits {
     fn add_assign(&mut self, other: Self) {
         self.buckets.iter_mut().zip(other.buckets).for_each(|(sum, count)| *sum += count);
         self.sum_micros += other.sum_micros;
+    }
+}
+
+impl Sizes {
+    /// RabbitMQ's, which its dashboard asks for by value.
+    pub const BOUNDS: [u64; 8] =
+        [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+
+    #[inline]
+    pub fn record(&mut self, bytes: u64) {
+        let bucket = Self::BOUNDS.iter().position(|bound| bytes <= *bound);
+        self.buckets[bucket.unwrap_or(Self::BOUNDS.len())] += 1;
+        self.sum += bytes;
     }
 }

@@ -17,13 +17,13 @@ use super::gather::{ShardReport, Totals};
 use super::overview::{VERSION, descriptors};
 use super::{Api, lock, queues, rates};
 use crate::amqp091::{RABBITMQ_VERSION, Shortage};
-use crate::base::{Event, Name, Waits};
+use crate::base::{Event, Name, Sizes, Waits};
 use crate::queue::QueueReport;
 
 #[derive(Debug, Default)]
 struct Page {
     metrics: Vec<Metric>,
-    waits: Option<Waits>,
+    histograms: Vec<Histogram>,
 }
 
 /// A name that ends in `_total` is a counter's.
@@ -32,6 +32,15 @@ struct Metric {
     name: String,
     help: &'static str,
     samples: Vec<(Labels, f64)>,
+}
+
+#[derive(Debug)]
+struct Histogram {
+    name: &'static str,
+    help: &'static str,
+    /// Each bucket's upper bound, and the count of its own range.
+    buckets: Vec<(f64, u64)>,
+    sum: f64,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -138,13 +147,11 @@ async fn gather(api: &Api) -> (Page, Totals) {
     let labels = || (0..).map(|shard: usize| vec![("shard", shard.to_string())]);
     page.add_table("leveret", OF_SHARDS, &labels().zip(shards.iter().copied()).collect::<Vec<_>>());
     page.add_table("leveret", OF_SHARDS_QUEUES, &labels().zip(all).collect::<Vec<_>>());
-    shards
-        .iter()
-        .for_each(|shard| *page.waits.get_or_insert_default() += shard.counts.queues.waits);
 
     let totals = Totals::sum(listed);
     page.add_identity(api);
     page.add_traffic(api, &shards);
+    page.add_histograms(&shards);
     page.add_node(api, &shards, totals);
     (page, totals)
 }
@@ -188,6 +195,28 @@ impl Page {
         {
             self.add(&format!("global_messages_{name}_total"), help, count);
         }
+    }
+
+    fn add_histograms(&mut self, shards: &[ShardReport]) {
+        let buckets = |bounds: &[f64], counts: &[u64]| {
+            bounds.iter().copied().chain([f64::INFINITY]).zip(counts.iter().copied()).collect()
+        };
+        let mut waits = Waits::default();
+        shards.iter().for_each(|shard| waits += shard.counts.queues.waits);
+        self.histograms.push(Histogram {
+            name: "leveret_time_in_queue_seconds",
+            help: "How long delivered messages had waited",
+            buckets: buckets(&Waits::BOUNDS_MS.map(|ms| ms as f64 / 1e3), &waits.buckets),
+            sum: waits.sum().as_secs_f64(),
+        });
+        let sizes = || shards.iter().map(|shard| shard.counts.clients.sizes);
+        let counts = rates::sum(sizes().map(|sizes| sizes.buckets));
+        self.histograms.push(Histogram {
+            name: "rabbitmq_message_size_bytes",
+            help: "The sizes of the bodies received over AMQP",
+            buckets: buckets(&Sizes::BOUNDS.map(|bytes| bytes as f64), &counts),
+            sum: sizes().map(|sizes| sizes.sum as f64).sum(),
+        });
     }
 
     fn add_node(&mut self, api: &Api, shards: &[ShardReport], totals: Totals) {
@@ -274,22 +303,12 @@ impl Collector for Page {
                 }
             }
         }
-        let Some(waits) = &self.waits else { return Ok(()) };
-        let bounds = Waits::BOUNDS_MS.map(|ms| ms as f64 / 1e3).into_iter().chain([f64::INFINITY]);
-        let (buckets, help): (Vec<_>, _) =
-            (bounds.zip(waits.buckets).collect(), "How long delivered messages had waited");
-        let mut metric = encoder.encode_descriptor(
-            "leveret_time_in_queue_seconds",
-            help,
-            None,
-            MetricType::Histogram,
-        )?;
-        metric.encode_histogram::<NoLabelSet>(
-            waits.sum().as_secs_f64(),
-            waits.count(),
-            &buckets,
-            None,
-        )
+        for Histogram { name, help, buckets, sum } in &self.histograms {
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            metric.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)?;
+        }
+        Ok(())
     }
 }
 

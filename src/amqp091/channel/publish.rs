@@ -130,6 +130,7 @@ impl Channel {
             message = self.route_and_rewrite(message, vhost, &mut cx.route)?;
         }
         self.count(Event::Publish, 1, cx);
+        cx.counts.sizes.record(message.body().len() as u64);
         let number = match &mut self.mode {
             Mode::Plain => 0,
             Mode::Confirming(confirms) => {
