@@ -127,13 +127,11 @@ fn joining(call: &Call, vhost: &Vhost) -> Fallible<Vec<Arc<Binding>>> {
 }
 
 fn find(call: &Call) -> Fallible<Arc<Binding>> {
-    let mut joining = joining(call, call.vhost(&call.api.topology())?)?.into_iter();
+    let (joining, given) = (joining(call, call.vhost(&call.api.topology())?)?, call.name("key"));
+    let exact = joining.iter().find(|it| properties_key(it) == *given);
     // Some tools escape the key once, where twice is due.
-    let given = call.name("key");
-    let is_it = |it: &Arc<Binding>| {
-        properties_key(it) == *given || (it.key == given && it.arguments().0.is_empty())
-    };
-    joining.find(is_it).or_missing()
+    let loose = || joining.iter().find(|it| it.key == given && it.arguments().0.is_empty());
+    exact.or_else(loose).cloned().or_missing()
 }
 
 fn implicit(vhost: &Vhost) -> impl Iterator<Item = Arc<Binding>> {

@@ -86,7 +86,7 @@ pub async fn export(call: Call) -> Reply {
 pub async fn import(call: Call) -> Reply {
     let into = call.path.get("vhost").map(|vhost| Name::from(vhost.as_str()));
     if let Some(vhost) = &into {
-        call.api.topology().vhost(vhost).map_err(Failure::bad)?;
+        call.api.topology().vhost(vhost)?;
     }
     run(&call.api, &call.fields()?, into.as_ref()).await?;
     done()

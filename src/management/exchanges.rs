@@ -61,7 +61,7 @@ pub fn find(call: &Call) -> Fallible<Arc<ExchangeSpec>> {
 }
 
 pub fn declaration(vhost: Name, name: &str, fields: &Fields, depth_max: usize) -> Fallible<Order> {
-    let kind = fields.required("type")?;
+    let kind = fields.text("type")?.unwrap_or("direct");
     Ok(Order::DeclareExchange(ExchangeSpec {
         vhost,
         name: Name::declared(&short("an exchange's name", name)?),

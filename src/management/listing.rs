@@ -174,7 +174,11 @@ pub fn trim_to_columns(row: Value, columns: Option<&String>) -> Value {
 }
 
 fn trim(value: Value, paths: &[&str]) -> Value {
-    let Value::Object(fields) = value else { return value };
+    let fields = match value {
+        Value::Object(fields) => fields,
+        Value::Array(items) => return items.into_iter().map(|item| trim(item, paths)).collect(),
+        _ => return value,
+    };
     let kept = fields.into_iter().filter_map(|(key, value)| {
         if paths.contains(&key.as_str()) {
             return Some((key, value));

@@ -114,6 +114,10 @@ async fn own_vhosts(call: &Call) -> super::failure::Fallible<Value> {
     }))
 }
 
+pub async fn version(call: Call) -> Reply {
+    call.show(RABBITMQ_VERSION.into())
+}
+
 pub async fn cluster_name(call: Call) -> Reply {
     call.show(json!({"name": call.api.cluster_name()}))
 }
@@ -125,6 +129,17 @@ pub async fn nodes(call: Call) -> Reply {
 pub async fn node(call: Call) -> Reply {
     call.selects("node", &call.api.node).then_some(()).or_missing()?;
     call.show(describe_node(&call.api).await)
+}
+
+/// The breakdown is by Erlang's kinds of process. This is how RabbitMQ says that it has none.
+pub async fn memory(call: Call) -> Reply {
+    call.selects("node", &call.api.node).then_some(()).or_missing()?;
+    call.show(json!({"memory": "not_available"}))
+}
+
+/// One node is always in balance.
+pub async fn rebalance(_: Call) -> Reply {
+    done()
 }
 
 pub async fn feature_flags(call: Call) -> Reply {

@@ -8,7 +8,7 @@ use super::call::Call;
 use super::failure::{Fallible, OrMissing, Reply};
 use super::fields::{Fields, short};
 use super::json;
-use crate::topology::{ApplyTo, Change, Edit, Policy, PolicyKind, Vhost};
+use crate::topology::{Change, Edit, Policy, PolicyKind, Vhost};
 
 /// A definition's values are numbers, strings or lists of them.
 const DEFINITION_DEPTH_MAX: usize = 2;
@@ -40,11 +40,10 @@ pub async fn delete<const FOR_OPERATORS: bool>(call: Call) -> Reply {
 }
 
 pub fn edit(kind: PolicyKind, name: &str, fields: &Fields) -> Fallible<Edit> {
-    let usual = if kind == PolicyKind::Operator { ApplyTo::Queues } else { ApplyTo::All };
     let policy = Policy {
         name: short("a policy's name", name)?,
         pattern: fields.pattern("pattern")?,
-        apply_to: fields.choice("apply-to")?.unwrap_or(usual),
+        apply_to: fields.choice("apply-to")?.unwrap_or_default(),
         priority: fields.int("priority")?.unwrap_or(0),
         definition: fields.table("definition", DEFINITION_DEPTH_MAX)?,
     };

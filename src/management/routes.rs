@@ -36,11 +36,14 @@ macro_rules! routes {
 pub fn all() -> Router<Arc<Api>> {
     let api = routes! {
         Management: "/overview" => GET overview::overview;
+        Management: "/version" => GET overview::version;
         Management: "/whoami" => GET users::whoami;
         Management: "/cluster-name" => GET overview::cluster_name;
         Administrator: "/cluster-name" => PUT parameters::set_cluster_name;
         Monitoring: "/nodes" => GET overview::nodes;
         Monitoring: "/nodes/{node}" => GET overview::node;
+        Monitoring: "/nodes/{node}/memory" => GET overview::memory;
+        Administrator: "/rebalance/queues" => POST overview::rebalance;
         Management: "/feature-flags" => GET overview::feature_flags;
         Administrator: "/feature-flags/{name}/enable" => PUT overview::enable_feature_flag;
         Management: "/deprecated-features" | "/deprecated-features/used" | "/extensions" => GET overview::none;
@@ -69,10 +72,11 @@ pub fn all() -> Router<Arc<Api>> {
         Administrator: "/topic-permissions/{vhost}/{user}" => GET permissions::show_topics, PUT permissions::put_topic, DELETE permissions::delete_topics;
         Administrator: "/topic-permissions/{vhost}/{user}/{exchange}" => DELETE permissions::delete_topics;
 
-        Policymaker: "/policies" | "/policies/{vhost}" => GET policies::list::<false>;
-        Policymaker: "/policies/{vhost}/{name}" => GET policies::show::<false>, PUT policies::put::<false>, DELETE policies::delete::<false>;
-        Policymaker: "/operator-policies" | "/operator-policies/{vhost}" => GET policies::list::<true>;
-        Policymaker: "/operator-policies/{vhost}/{name}" => GET policies::show::<true>;
+        Management: "/policies" | "/policies/{vhost}" => GET policies::list::<false>;
+        Management: "/policies/{vhost}/{name}" => GET policies::show::<false>;
+        Policymaker: "/policies/{vhost}/{name}" => PUT policies::put::<false>, DELETE policies::delete::<false>;
+        Management: "/operator-policies" | "/operator-policies/{vhost}" => GET policies::list::<true>;
+        Management: "/operator-policies/{vhost}/{name}" => GET policies::show::<true>;
         Administrator: "/operator-policies/{vhost}/{name}" => PUT policies::put::<true>, DELETE policies::delete::<true>;
         Policymaker: "/parameters" | "/parameters/{component}" | "/parameters/{component}/{vhost}" => GET parameters::list;
         Policymaker: "/parameters/{component}/{vhost}/{name}" => GET parameters::show;

@@ -76,7 +76,7 @@ pub async fn delete_limit(call: Call) -> Reply {
     set_limit(&call, None).await
 }
 
-/// A user who exists keeps the password unless one is given.
+/// A user who exists keeps the password unless one is given. A new one may have none.
 pub fn change(name: &str, fields: &Fields, topology: &Topology) -> Fallible<Change> {
     let old = topology.account(name).ok().map(|account| &account.user);
     let password = match (fields.text("password")?, fields.text("password_hash")?) {
@@ -91,7 +91,7 @@ pub fn change(name: &str, fields: &Fields, topology: &Topology) -> Fallible<Chan
                 .map_err(|_| Failure::bad("password_hash is not base64"))?,
         },
         (Some(_), _) => return Err(Failure::bad("give a password or a password_hash, not both")),
-        (None, None) => old.map(|user| user.password.clone()).ok_or_else(|| missing("password"))?,
+        (None, None) => old.map(|user| user.password.clone()).unwrap_or_default(),
     };
     let user = User::new(password, fields.tags("tags")?.ok_or_else(|| missing("tags"))?);
     Ok(Change::User(short("a user's name", name)?, Some(Arc::new(user))))
