@@ -25,6 +25,7 @@ mod installing;
 mod kills;
 mod lapin_client;
 mod limits;
+mod management;
 mod overload;
 mod publishing;
 mod queues;

@@ -24,6 +24,14 @@ pub fn on_any_broker(story: impl Fn(&Endpoint)) {
     }
 }
 
+/// Like `on_any_broker`, but only on four shards, for a story that has to wait.
+pub fn once_on_any_broker(story: impl Fn(&Endpoint)) {
+    match env::var_os(EXTERNAL_BROKER) {
+        Some(_) => on_any_broker(story),
+        None => story(&Broker::start(4, &[])),
+    }
+}
+
 /// Runs a story that needs Leveret's process or its own behaviour, on one shard and on four.
 pub fn on_leveret(story: impl Fn(&mut Broker)) {
     on_leveret_with(&[], story);
@@ -200,7 +208,10 @@ impl Drop for BorrowedVhost {
     fn drop(&mut self) {
         let api = self.0.api();
         for kind in ["vhosts", "users", "global-parameters"] {
-            for item in api.read(&format!("{kind}?columns=name")).as_array().unwrap() {
+            // RabbitMQ fails a listing if something in it is deleted meanwhile.
+            let mut lists = (0..10).map(|_| api.get(&format!("{kind}?columns=name")));
+            let list = lists.find(|reply| reply.status == 200).expect("it can be listed").json();
+            for item in list.as_array().unwrap() {
                 let name = item["name"].as_str().unwrap();
                 if name.starts_with(&self.0.vhost) {
                     api.delete(&format!("{kind}/{}", encoded(name)));

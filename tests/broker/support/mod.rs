@@ -1,7 +1,5 @@
 //! What the tests are written with: a broker to run, a client to drive it, and patience.
 
-#![allow(dead_code, unused_imports, reason = "the management stories are still to come")]
-
 mod broker;
 mod client;
 mod drive;
@@ -24,7 +22,7 @@ pub use amq_protocol::types::{AMQPValue, FieldTable};
 pub use serde_json::{Value, json};
 
 pub use self::broker::{
-    Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, only_leveret,
+    Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, once_on_any_broker, only_leveret,
 };
 pub use self::client::{Client, Closed};
 pub use self::drive::Fault;
