@@ -1,15 +1,18 @@
-# Real clients in four languages go through seven messaging patterns, and two frameworks through
-# what they are used for. Include from the root.
+# Real clients in four languages go through seven messaging patterns, and two frameworks and
+# operators' tools through what they are used for. Include from the root.
 #
 #   make interop                                     a debug build, on one shard and on four
 #   make interop INTEROP_BIN=target/release/leveret  that binary instead
-#   make interop INTEROP_URL=amqp://localhost/%2F    a broker that is already running
+#   make interop INTEROP_URL=amqp://localhost/%2F    a broker that is already running; add
+#     INTEROP_HTTP_URL=http://localhost:15672        for the tools, which log in as guest
 #   make interop INTEROP_CLIENTS="pika go"           only some of the clients
 #   make lint-interop
 #
-# Needs Python 3.10, Node.js 20, Go 1.24, Java 17 and Maven, or later ones.
+# Needs Python 3.10, Node.js 20, Go 1.24, Java 17 and Maven, or later ones, and see management.mk.
 
-INTEROP_CLIENTS ?= pika amqplib go java celery spring
+interop_tools := rabbit-hole rabbitmqadmin promtool
+INTEROP_CLIENTS ?= pika amqplib go java celery spring \
+  $(if $(INTEROP_URL),$(if $(INTEROP_HTTP_URL),$(interop_tools)),$(interop_tools))
 
 interop_src := tests/interop
 interop_out := $(or $(CARGO_TARGET_DIR),target)/interop
@@ -32,7 +35,7 @@ interop_java := $(interop_out)/classes/Patterns.class
 
 interop:
 ifdef INTEROP_URL
-	+@AMQP_URL='$(INTEROP_URL)' $(interop_clients)
+	+@AMQP_URL='$(INTEROP_URL)' HTTP_URL='$(INTEROP_HTTP_URL)' $(interop_clients)
 else
 ifndef INTEROP_BIN
 	cargo build --bin leveret
@@ -50,7 +53,7 @@ interop-amqplib: $(interop_amqplib)
 	cd $(interop_src)/node && $(interop_deadline) npm test --silent
 
 interop-go:
-	cd $(interop_src)/go && $(interop_deadline) go test -count=1 .
+	cd $(interop_src)/go && $(interop_deadline) go test -count=1 -skip Management .
 
 interop-java: $(interop_java)
 	$(interop_deadline) java -cp '$(interop_out)/jars/*:$(<D)' Patterns
@@ -81,4 +84,5 @@ $(interop_java): $(interop_src)/java/Patterns.java $(interop_jars)
 	javac -Xlint:all -Werror -cp '$(interop_out)/jars/*' -d $(@D) $<
 
 include $(interop_src)/celery/celery.mk
+include $(interop_src)/management/management.mk
 include $(interop_src)/spring/spring.mk
