@@ -98,6 +98,25 @@ fn promises_wait_for_a_stalled_sync_while_transient_traffic_goes_on() {
 }
 
 #[test]
+fn a_transient_declare_overtakes_a_stalled_durable_one_unless_it_rests_on_it() {
+    on_a_volume(SMALL, |volume, broker| {
+        let [mut durable, mut dependent, mut free] = [(); 3].map(|()| broker.connect());
+        let stall = volume.drive.stall();
+        durable.send(durable_queue("jobs"));
+        eventually("the broker syncs", || stall.holds_a_flush());
+
+        dependent.send(durable_queue("jobs"));
+        free.subscribe("amq.direct", "key", "replies");
+        free.publish(to("amq.direct", "key", "pong"));
+
+        assert_eq!(free.fetch("replies").text(), "pong");
+        assert!(dependent.has_heard_nothing());
+        drop(stall);
+        dependent.expect::<queue::DeclareOk>();
+    });
+}
+
+#[test]
 fn heartbeats_and_logins_go_on_during_a_stalled_sync() {
     on_a_volume(SMALL, |volume, broker| {
         let mut publisher = confirming(broker, "jobs");

@@ -4,6 +4,8 @@ import { Refusal } from "./api.js";
 import { fill, h } from "./dom.js";
 
 const REFRESH_MS = 2000;
+/** @type {KeyframeAnimationOptions} */
+const FADE = { delay: 5000, duration: 500, fill: "forwards" };
 
 export class View {
   /** @type {(() => Promise<void>)[]} */
@@ -76,5 +78,7 @@ export class View {
   #say(words, className = "") {
     this.#hasLostTouch = false;
     fill(this.notice, words).className = `notice ${className}`;
+    this.notice.getAnimations().forEach((earlier) => earlier.cancel());
+    if (words && !className) this.notice.animate({ opacity: 0 }, FADE);
   }
 }

@@ -64,8 +64,9 @@ export const BINDING_FIELDS = {
   arguments: { label: "Arguments", value: {} },
 };
 
-/** @param {View} view @param {string} vhost @param {string} exchange @param {string} [key] */
-export function publishForm(view, vhost, exchange, key) {
+/** @param {View} view @param {string} vhost @param {string} exchange @param {string} [key]
+ * @param {() => Promise<void>} [then] */
+export function publishForm(view, vhost, exchange, key, then) {
   const fields = {
     ...(key === undefined && { routing_key: BINDING_FIELDS.routing_key }),
     payload: { label: "Body", value: "" },
@@ -74,6 +75,7 @@ export function publishForm(view, vhost, exchange, key) {
   return actionForm(view, "Publish a message", fields, async (values) => {
     const message = { routing_key: key, payload_encoding: "string", ...values };
     const { routed } = await call("POST", path`exchanges/${vhost}/${exchange}/publish`, message);
+    await then?.();
     return routed ? "Published." : "Published, but it reached no queue.";
   });
 }

@@ -98,7 +98,11 @@ export async function queue(view) {
       panel("Details", about, change),
       panel("Time in queue", waits),
     ),
-    panel("Messages", browser.element, parts.publishForm(view, vhost, "amq.default", name)),
+    panel(
+      "Messages",
+      browser.element,
+      parts.publishForm(view, vhost, "amq.default", name, browser.reload),
+    ),
     panel("Consumers", consumers),
     panel("Bindings", pagedTable(view, `${target}/bindings`, parts.bindingColumns(view)), bind),
   ];
