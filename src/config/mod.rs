@@ -17,6 +17,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// One for each CPU that the process may use, unless set.
     pub shards: Option<usize>,
+    /// The CPUs that shards are pinned to, in turn. Empty leaves them to the kernel.
+    pub cpus: Vec<usize>,
+    /// How long a shard looks for more work before it sleeps.
+    pub busy_poll: Duration,
     pub amqp: Addresses,
     pub http: Addresses,
     pub heartbeat: Duration,
@@ -93,6 +97,8 @@ impl Default for Config {
         Self {
             data_dir: "leveret-data".into(),
             shards: None,
+            cpus: Vec::new(),
+            busy_poll: Duration::ZERO,
             amqp: Addresses { plain: Some((Ipv4Addr::LOCALHOST, 5672).into()), tls: None },
             http: Addresses { plain: Some((Ipv4Addr::LOCALHOST, 15672).into()), tls: None },
             heartbeat: 60 * SECOND,
@@ -126,6 +132,7 @@ impl Config {
         let checks_clients =
             tls.client_certificate_is_optional || tls.login_from != LoginFrom::default();
         let needs = [
+            (!self.busy_poll.is_zero() && self.cpus.is_empty(), "busy_poll", "cpus"),
             (has_tls_port && tls.certificate.is_none(), "a TLS port", "tls.certificate"),
             (tls.certificate.is_some() && tls.key.is_none(), "tls.certificate", "tls.key"),
             (tls.key.is_some() && !has_tls_port, "tls.key", "amqp.tls_listen or http.tls_listen"),
@@ -161,6 +168,8 @@ type Setter = fn(&mut Config, &str) -> Result<(), String>;
 const SETTINGS: &[(&str, Setter)] = &[
     ("data_dir", |c, v| path(v).map(|v| c.data_dir = v)),
     ("shards", |c, v| count(v, 1..=1024).map(|v| c.shards = Some(v))),
+    ("cpus", |c, v| cpus(v).map(|v| c.cpus = v)),
+    ("busy_poll", |c, v| span(v, Duration::ZERO..=*TIMEOUTS.end()).map(|v| c.busy_poll = v)),
     ("amqp.listen", |c, v| address(v).map(|v| c.amqp.plain = v)),
     ("amqp.tls_listen", |c, v| address(v).map(|v| c.amqp.tls = v)),
     ("amqp.heartbeat", |c, v| heartbeat(v).map(|v| c.heartbeat = v)),
@@ -231,6 +240,17 @@ fn address(text: &str) -> Result<Option<SocketAddr>, String> {
 fn count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
     let count = text.parse().ok().filter(|count| range.contains(count));
     count.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+/// A list as `taskset` takes it.
+fn cpus(text: &str) -> Result<Vec<usize>, String> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let [first, last] = [first, last].map(|cpu| count(cpu.trim(), 0..=1023).ok());
+        Some(first?..=last?).filter(|range| !range.is_empty())
+    };
+    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+    Ok(ranges.ok_or("a list of CPUs, such as \"2-5,8\"")?.into_iter().flatten().collect())
 }
 
 fn size(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {

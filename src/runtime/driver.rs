@@ -61,9 +61,12 @@ pub fn run(
     shared: Arc<Shared>,
     started: mpsc::Sender<Result<(), String>>,
 ) {
-    let builder = LocalExecutorBuilder::new(Placement::Unbound)
-        .io_memory(IO_MEMORY)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+    let cpu = shared.config.cpus.iter().cycle().nth(id.index());
+    let builder =
+        LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, |cpu| Placement::Fixed(*cpu)))
+            .spin_before_park(shared.config.busy_poll)
+            .io_memory(IO_MEMORY)
+            .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     let executor = match builder.make() {
         Ok(executor) => executor,
         Err(error) => return drop(started.send(Err(error.to_string()))),

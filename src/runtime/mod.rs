@@ -53,6 +53,8 @@ pub enum StartError {
          `ulimit -l` of 512 KiB a shard, and in a container a seccomp profile that allows it"
     )]
     NoIoUring(String),
+    #[error("cpus names CPU {0}, which this process may not use")]
+    ForeignCpu(usize),
     #[error("cannot use {path:?} as {setting}: {reason}")]
     Tls { setting: &'static str, path: PathBuf, reason: String },
     #[error(transparent)]
@@ -110,8 +112,7 @@ impl Broker {
             signal_hook::flag::register(signal, is_signalled.clone())?;
         }
         probe_io_uring()?;
-        let count =
-            config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
+        let count = count_shards(&config)?;
         let sockets_allowed = listener::sockets_allowed(count);
         config
             .limits
@@ -191,6 +192,17 @@ impl Clock {
     fn now(&self) -> Time {
         self.started_at + self.started.elapsed()
     }
+}
+
+fn count_shards(config: &Config) -> Result<usize, StartError> {
+    let allowed = rustix::thread::sched_getaffinity(None).map_err(io::Error::from)?;
+    if let Some(cpu) = config.cpus.iter().find(|cpu| !allowed.is_set(**cpu)) {
+        return Err(StartError::ForeignCpu(*cpu));
+    }
+    Ok(match (config.shards, config.cpus.len()) {
+        (Some(count), _) | (None, count @ 1..) => count,
+        (None, 0) => thread::available_parallelism()?.get(),
+    })
 }
 
 fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError> {

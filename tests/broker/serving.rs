@@ -206,3 +206,25 @@ fn metrics_count_what_each_shard_holds() {
         }
     });
 }
+
+#[test]
+fn pinned_shards_that_poll_serve_and_stop_as_others_do() {
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    on_leveret_with(&[&format!("cpus={cpu}"), "busy_poll=1ms"], |broker| {
+        broker.fill("jobs", ["dig"]);
+
+        assert_eq!(broker.connect().drain("jobs"), ["dig"]);
+        assert!(broker.process.cpus_of("shard-0").contains(&cpu));
+        broker.stop();
+    });
+}
+
+#[test]
+fn cpus_that_cannot_be_used_are_refused() {
+    let dir = tempdir().unwrap();
+    for (setting, mention) in
+        [("cpus=1023", "1023"), ("cpus=3-1", "a list of CPUs"), ("busy_poll=1ms", "needs cpus")]
+    {
+        assert_refused(serve(dir.path()).args(["--set", setting]), &[mention]);
+    }
+}

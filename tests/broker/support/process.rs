@@ -102,6 +102,17 @@ impl Process {
         value.trim_end_matches("kB").trim().parse::<usize>().unwrap() * KIB
     }
 
+    /// The CPUs that the threads of this name may run on, as the kernel lists them.
+    pub fn cpus_of(&self, thread: &str) -> Vec<String> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let states = threads.filter_map(|it| fs::read_to_string(it.path().join("status")).ok());
+        let named = states.filter(|status| status.starts_with(&format!("Name:\t{thread}\n")));
+        let cpus = |status: String| {
+            Some(status.split_once("Cpus_allowed_list:\t")?.1.lines().next()?.into())
+        };
+        named.filter_map(cpus).collect()
+    }
+
     pub fn open_descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
