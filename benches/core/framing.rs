@@ -25,7 +25,7 @@ pub fn bench(criterion: &mut Criterion) {
             let mut output = Output::new(FRAME_MAX);
             bencher.iter(|| {
                 for tag in 0..BATCH as u64 {
-                    output.deliver(1, b"\x06worker", tag, false, &message);
+                    output.deliver(1, b"\x06worker", tag, false, &message, None);
                 }
                 output.advance(black_box(&output).len());
             });

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::frame::{BASIC, FRAME_END, FRAME_OVERHEAD, FrameType};
 use super::method::{self, Method};
-use crate::message::Message;
+use crate::message::{Message, Properties, STREAM_OFFSET, Table};
 
 /// Small frames gather in one buffer. Large bodies are sent from where they lie.
 #[derive(Debug)]
@@ -90,11 +90,15 @@ impl Output {
         tag: u64,
         redelivered: bool,
         message: &Message,
+        offset: Option<u64>,
     ) {
         let (tag, route) = (tag.to_be_bytes(), message.parts().route);
         let parts = [&basic_method(60), consumer_tag, &tag, &[redelivered.into()], route];
         self.frame(FrameType::Method, channel, parts);
-        self.content(channel, message);
+        match offset {
+            None => self.content(channel, message),
+            Some(offset) => self.content_at(channel, message, offset),
+        }
     }
 
     pub fn get_ok(
@@ -122,12 +126,46 @@ impl Output {
     #[inline]
     fn content(&mut self, channel: u16, message: &Message) {
         if message.traits().has_bcc {
-            return self.content(channel, &message.without_bcc());
+            return self.content(channel, &message.without_header("BCC"));
         }
         let parts = message.parts();
         let (class_and_weight, size) = (basic_method(0), (parts.body.len() as u64).to_be_bytes());
         self.frame(FrameType::Header, channel, [&class_and_weight, &size, parts.properties]);
-        for piece in parts.body.chunks(self.frame_max - FRAME_OVERHEAD) {
+        self.body(channel, message);
+    }
+
+    /// As `content`, with one more header, for the message's offset in a stream.
+    fn content_at(&mut self, channel: u16, message: &Message, offset: u64) {
+        let (flags, [before, headers, after]) =
+            Properties::around_headers(message.parts().properties);
+        let mut hidden = ["BCC", STREAM_OFFSET].into_iter();
+        if let Some(name) = hidden.find(|name| Table(headers).get(name).is_some()) {
+            return self.content_at(channel, &message.without_header(name), offset);
+        }
+        let (key, offset) = (STREAM_OFFSET.as_bytes(), offset.to_be_bytes());
+        let len = ((headers.len() + 2 + key.len() + offset.len()) as u32).to_be_bytes();
+        let (class_and_weight, size) =
+            (basic_method(0), (message.body().len() as u64).to_be_bytes());
+        let parts = [
+            &class_and_weight[..],
+            &size,
+            &flags,
+            before,
+            &len,
+            headers,
+            &[key.len() as u8],
+            key,
+            b"l",
+            &offset,
+            after,
+        ];
+        self.frame(FrameType::Header, channel, parts);
+        self.body(channel, message);
+    }
+
+    #[inline]
+    fn body(&mut self, channel: u16, message: &Message) {
+        for piece in message.body().chunks(self.frame_max - FRAME_OVERHEAD) {
             if piece.len() < SHARED_BODY_MIN {
                 self.frame(FrameType::Body, channel, [piece]);
             } else {
@@ -183,7 +221,7 @@ mod tests {
             let (traits, route, properties) = (Traits::default(), b"\x01x\x03key", b"\0\0");
             let message = Message::copied(Parts { traits, route, properties, body: &body });
             let mut output = Output::new(random.usize(4096..50_000));
-            output.deliver(3, b"\x03tag", 9, true, &message);
+            output.deliver(3, b"\x03tag", 9, true, &message, None);
             let mut wire = Vec::new();
             while !output.is_empty() {
                 let len = random.usize(1..=output.len());

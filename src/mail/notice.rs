@@ -37,6 +37,8 @@ pub struct Delivery {
     pub redelivered: bool,
     /// Already counted against the channel's shared prefetch.
     pub counted: bool,
+    /// The consumer is to be told its number, as its offset in a stream.
+    pub shows_offset: bool,
     pub message: Message,
 }
 
@@ -115,9 +117,19 @@ impl Notice {
 impl Delivery {
     #[inline]
     pub fn new(queue: QueueRef, id: MessageId, message: Message) -> Self {
-        let (body_bytes, [needs_ack, redelivered, counted]) =
-            (message.body().len() as u32, [false; 3]);
-        Self { queue, consumer: None, id, body_bytes, needs_ack, redelivered, counted, message }
+        let (body_bytes, [needs_ack, redelivered, counted, shows_offset]) =
+            (message.body().len() as u32, [false; 4]);
+        Self {
+            queue,
+            consumer: None,
+            id,
+            body_bytes,
+            needs_ack,
+            redelivered,
+            counted,
+            shows_offset,
+            message,
+        }
     }
 
     /// What sends the message back, for a delivery whose channel or consumer has gone.

@@ -14,6 +14,9 @@ pub use properties::{Properties, TTL_MAX};
 pub use reader::Reader;
 pub use table::{Array, Table, TableBuf, Value};
 
+/// The header in which a delivery from a stream says where it stands.
+pub const STREAM_OFFSET: &str = "x-stream-offset";
+
 /// One slice of a read buffer or of a mapped segment. It begins with the route and ends with the
 /// body; framing may lie between the three parts.
 #[derive(Clone, Debug)]

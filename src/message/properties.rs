@@ -104,6 +104,19 @@ impl<'a> Properties<'a> {
         bytes
     }
 
+    /// Cuts properties that parse into their flags, with that of the headers set, and what lies
+    /// before the headers, in them and after them. So one can be added without a copy of the rest.
+    #[inline]
+    pub fn around_headers(bytes: &[u8]) -> ([u8; 2], [&[u8]; 3]) {
+        let mut reader = Reader(bytes);
+        let (flags, start) = (reader.u16().unwrap_or(0), reader);
+        let has = |index: usize| flags & 0x8000 >> index != 0;
+        (0..HEADERS).filter(|index| has(*index)).for_each(|_| _ = reader.short());
+        let before = reader.since(start);
+        let headers = has(HEADERS).then(|| reader.long()).flatten().unwrap_or_default();
+        ((flags | 0x8000 >> HEADERS).to_be_bytes(), [before, headers, reader.0])
+    }
+
     /// Encodes the properties that a table names. Fails with one whose value does not suit it.
     pub fn encode_named(named: Table<'_>) -> Result<Vec<u8>, &'static str> {
         let numbers = NAMES.map(|name| named.get(name).and_then(Value::int).map(i64::to_be_bytes));

@@ -40,9 +40,10 @@ impl Message {
     }
 
     #[cold]
-    pub fn without_bcc(&self) -> Self {
-        let mut message = self.replace_header("BCC", None);
-        message.packed = super::pack(self.route_len(), Traits { has_bcc: false, ..self.traits() });
+    pub fn without_header(&self, name: &str) -> Self {
+        let (mut message, has_bcc) =
+            (self.replace_header(name, None), self.traits().has_bcc && name != "BCC");
+        message.packed = super::pack(self.route_len(), Traits { has_bcc, ..self.traits() });
         message
     }
 

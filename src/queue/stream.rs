@@ -9,7 +9,7 @@ use super::consumers::Seat;
 use super::{Queue, SHARE, Site};
 use crate::base::{IndexSet, QueueRef, Refusal, Time};
 use crate::mail::{ConsumerId, Delivery, MessageId, Post, Subscription};
-use crate::message::{Message, Value};
+use crate::message::{Message, STREAM_OFFSET as OFFSET, Value};
 use crate::topology::{Arguments, age};
 
 #[derive(Debug, Default)]
@@ -30,7 +30,6 @@ pub struct Reader {
     wants_unlabelled: bool,
 }
 
-const OFFSET: &str = "x-stream-offset";
 const FILTER: &str = "x-stream-filter";
 const UNFILTERED: &str = "x-stream-match-unfiltered";
 
@@ -153,9 +152,13 @@ impl Queue {
             consumer.reader.iter_mut().for_each(|reader| reader.offsets.start = id.seq() + 1);
             // An ack only grants credit, so not even a transaction has anything to log for it.
             let queue = QueueRef { durable: false, ..self.reference };
-            let message = message.with_header(OFFSET, Value::Int(id.seq() as i64));
             self.record_wait(at, site);
-            self.deliver(seat, Delivery::new(queue, id, message), site, post);
+            self.deliver(
+                seat,
+                Delivery { shows_offset: true, ..Delivery::new(queue, id, message) },
+                site,
+                post,
+            );
             self.consumers.end_turn();
         }
     }

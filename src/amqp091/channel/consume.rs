@@ -170,6 +170,7 @@ impl Channel {
             tag,
             delivery.redelivered,
             &delivery.message,
+            delivery.shows_offset.then(|| delivery.id.seq()),
         );
         self.count_delivery(delivery, cx);
     }

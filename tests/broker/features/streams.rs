@@ -106,6 +106,26 @@ fn tables_and_arrays_in_headers_are_kept_and_no_delivery_mode_is_made_up() {
 }
 
 #[test]
+fn the_offset_replaces_a_publishers_own_and_disturbs_no_property() {
+    on_leveret(|broker| {
+        let mut client = broker.connect();
+        client.call(stream([]));
+        let typed =
+            to_queue("events", "a").with(|it| it.with_content_type("text/plain".into())).id("one");
+        client.publish_confirmed([typed.clone(), typed.clone().header("x-stream-offset", 99)]);
+
+        let mut reader = reader(broker, read_from(text("first")));
+        for offset in 0..2_i64 {
+            let expected = BasicProperties::default()
+                .with_content_type("text/plain".into())
+                .with_message_id("one".into())
+                .with_headers(table([("x-stream-offset", offset.into())]));
+            assert_eq!(reader.delivery().properties(), expected);
+        }
+    });
+}
+
+#[test]
 fn settling_in_any_way_only_grants_credit() {
     on_any_broker(|broker| {
         let mut client = broker.connect();
