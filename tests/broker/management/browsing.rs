@@ -163,3 +163,18 @@ fn delayed_messages_are_listed_and_cancelled_for_good() {
         assert!([400, 404].contains(&api.get("exchanges/VHOST/amq.direct/delayed").status));
     });
 }
+
+#[test]
+fn id_from_another_queue_or_an_earlier_run_deletes_nothing() {
+    on_leveret(|broker| {
+        broker.fill("jobs", ["a"]);
+        broker.fill("other", ["b"]);
+        let (own, foreign) = (broker.api().ids("jobs"), broker.api().ids("other"));
+
+        broker.api().post(DELETE, json!({"ids": foreign})).refuses(400, &["ids"]);
+        kill_and_reshard(broker);
+        broker.api().post(DELETE, json!({"ids": own})).refuses(400, &["ids"]);
+
+        assert_eq!(broker.api().browse("jobs"), ["a"]);
+    });
+}

@@ -174,3 +174,27 @@ fn answered_publish_and_purge_survive_a_kill() {
         assert_eq!(broker.api().browse("jobs"), ["new"]);
     });
 }
+
+#[test]
+fn publish_is_copied_delayed_and_deduplicated_as_over_amqp() {
+    on_leveret(|broker| {
+        let (api, mut client) = (broker.api(), broker.connect());
+        let later = json!({"type": "x-delayed-message", "arguments": {"x-delayed-type": "direct"}});
+        api.set("exchanges/VHOST/later", later);
+        client.call(queue_with("jobs", [("x-message-deduplication", true.into())]));
+        client.call(bind("later", "jobs", "jobs"));
+        client.subscribe("later", "copy", "copy");
+        let mut message = letter("jobs", "a");
+        message["properties"] =
+            json!({"message_id": "1", "headers": {"x-delay": 5, "BCC": ["copy"]}});
+
+        for _ in 0..2 {
+            api.post("exchanges/VHOST/later/publish", message.clone()).is(200);
+        }
+
+        client.await_ready("copy", 2);
+        let delivered = client.await_message("jobs");
+        assert_eq!([delivered.header("x-delay"), delivered.header("BCC")], [Some(long(-5)), None]);
+        assert_eq!(client.drain("jobs"), NOTHING);
+    });
+}

@@ -107,6 +107,12 @@ fn shortage_fails_the_alarm_check_and_leaves_the_api_working() {
 
         assert_has(&failure, json!({"status": "failed", "alarms": [{"resource": "disk"}]}));
         api.put("queues/VHOST/jobs", json!({"durable": true})).is(201);
+        api.post("exchanges/VHOST/amq.default/publish", letter("jobs", "a")).is(503);
+        let mut client = broker.connect();
+        client.publish(to_queue("jobs", "a"));
+        let blocked = api.await_has("connections", json!([{"state": "blocked"}]));
+        api.delete(&format!("connections/{}", encoded(&each(&blocked, "name")[0]))).is(204);
+        assert_eq!(client.closed(), Closed::Connection(320));
     });
 }
 

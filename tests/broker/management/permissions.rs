@@ -233,3 +233,22 @@ fn user_whose_permission_is_cleared_gets_no_more_messages() {
         assert_eq!(broker.api().browse("jobs"), ["a"]);
     });
 }
+
+#[test]
+fn direct_reply_to_needs_no_configure_and_counts_as_no_queue() {
+    on_any_broker(|broker| {
+        const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+        broker.fill("jobs", NOTHING);
+        broker.api().set("vhost-limits/VHOST/max-queues", json!({"value": 1}));
+        let mut asker = broker.admit("ann", "", ["", ".*", r"^amq\.rabbitmq\.reply-to$"]).connect();
+        let mut server = broker.admit("bob", "", ["", ".*", "^jobs$"]).connect();
+        asker.call(consume_no_ack(REPLY_TO));
+
+        asker.publish(to_queue("jobs", "ask").with(|it| it.with_reply_to(REPLY_TO.into())));
+        let address = server.await_message("jobs").properties().reply_to().clone().unwrap();
+        server.publish(to_queue(address.as_str(), "answer"));
+
+        assert_eq!(asker.deliveries(1), ["answer"]);
+        assert_eq!(each(&broker.api().read("definitions/VHOST")["queues"], "name"), ["jobs"]);
+    });
+}

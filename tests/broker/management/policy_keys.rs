@@ -1,5 +1,7 @@
 //! What each policy key does to a queue that is already at work.
 
+use std::collections::BTreeSet;
+
 use super::kit::*;
 
 /// Sets the policy, and waits until `jobs` has it.
@@ -278,5 +280,73 @@ fn delayed_retry_holds_a_requeued_message_back() {
         client.send(requeue(tag));
 
         assert_eq!(client.drain("jobs"), ["b"]);
+    });
+}
+
+#[test]
+fn policy_cannot_change_the_type_of_a_queue() {
+    on_any_broker(|broker| {
+        let policy = json!({"pattern": "", "definition": {"queue-type": "stream"}});
+        broker.api().put("policies/VHOST/rule", policy).refuses(400, &["queue-type"]);
+    });
+}
+
+#[test]
+fn no_message_is_lost_while_keys_come_and_go_under_deliveries_and_kills() {
+    let definitions = [
+        json!({"max-priority": 2}),
+        json!({"max-priority": 4, "message-groups": true}),
+        json!({"message-groups": true, "single-active-consumer": true}),
+        json!({"message-deduplication": true, "message-ttl": HOUR}),
+        json!({"delayed-retry-type": "all", "delayed-retry-min": 2, "message-groups": true}),
+        json!({"dead-letter-exchange": "", "max-length": 100_000, "delivery-limit": 1000}),
+        json!({"expires": HOUR}),
+    ];
+    const ROUNDS: u64 = 30;
+    const BATCH: u64 = 20;
+    on_leveret_with(SMALL_LOG, |broker| {
+        let mut rng = fastrand::Rng::with_seed(number_from_env("LEVERET_TEST_SEED", 1));
+        let kind = if rng.bool() { "classic" } else { "quorum" };
+        let mut unseen = BTreeSet::from_iter(0..ROUNDS * BATCH);
+        let mut take = |client: &mut Client, keeps: bool| {
+            let delivery = client.delivery();
+            if keeps {
+                unseen.remove(&number_of(&delivery.body));
+                client.send(ack(delivery.delivery_tag));
+            } else {
+                client.send(requeue(delivery.delivery_tag));
+            }
+        };
+        let join = |broker: &Broker| {
+            let mut client = broker.connect();
+            client.call(typed_queue(kind, "jobs", [("x-delivery-limit", 1000.into())]));
+            client.start_consumer(3, consume("jobs"));
+            client.start_consumer(3, consume("jobs"));
+            client
+        };
+
+        let mut client = join(broker);
+        for round in 0..ROUNDS {
+            let batch = numbered("jobs", round * BATCH..(round + 1) * BATCH);
+            client.publish_confirmed(batch.map(|(number, message)| {
+                message.id(number).priority(rng.u8(..6)).header("x-group-id", rng.i32(0..4))
+            }));
+            broker.govern(rng.choice(&definitions).unwrap().clone());
+            (0..BATCH / 2).for_each(|_| take(&mut client, rng.bool()));
+            if round % 10 == 9 {
+                kill_and_reshard(broker);
+                client = join(broker);
+            }
+        }
+
+        client.close();
+        let api = broker.api();
+        api.await_has(
+            "queues/VHOST/jobs",
+            json!({"messages_unacknowledged": 0, "messages_delayed": 0}),
+        );
+        broker.connect().numbers("jobs").iter().for_each(|number| _ = unseen.remove(number));
+        assert_eq!(unseen, BTreeSet::new());
+        api.await_has("queues/VHOST/jobs", json!({"messages": 0, "message_bytes": 0}));
     });
 }

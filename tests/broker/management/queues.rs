@@ -185,3 +185,71 @@ fn queue_tells_its_oldest_message_and_how_long_the_others_waited() {
         assert!(buckets[0]["le_ms"].is_number() && buckets.last().unwrap()["le_ms"].is_null());
     });
 }
+
+#[test]
+fn unacked_count_falls_however_a_delivery_ends() {
+    type Ending = fn(&mut Client, u64);
+    let endings: [(Ending, u64); 6] = [
+        (|client, tag| client.send(ack(tag)), 0),
+        (|client, tag| client.send(discard(tag)), 0),
+        (|client, tag| client.send(requeue(tag)), 1),
+        (|client, _| _ = client.call(basic::Recover { requeue: true }), 1),
+        (|client, _| client.close_channel(), 1),
+        (
+            |client, tag| {
+                client.call(tx::Select {});
+                client.send(ack(tag));
+                client.call(tx::Commit {});
+            },
+            0,
+        ),
+    ];
+    for kind in ["classic", "quorum"] {
+        on_leveret(|broker| {
+            let api = broker.api();
+            for (end, left) in endings {
+                let mut client = broker.connect();
+                client.declare_with_morgue(typed_queue(kind, "jobs", []));
+                client.call(purge("jobs"));
+                client.put("jobs", &["four"]);
+                let tag = client.open_channel(2).fetch("jobs").delivery_tag;
+                let held = json!({"messages_unacknowledged": 1, "message_bytes_unacknowledged": 4});
+                assert_has(&api.read("queues/VHOST/jobs"), held);
+
+                end(&mut client, tag);
+
+                let counts = json!({"messages_unacknowledged": 0, "messages": left, "message_bytes": 4 * left});
+                api.await_has("queues/VHOST/jobs", counts);
+            }
+        });
+    }
+}
+
+#[test]
+fn counts_are_back_after_a_kill() {
+    with_each_backlog(|broker, count| {
+        broker.fill("jobs", (0..count).map(|number| numbered_body(number, KIB)));
+        let mut client = broker.connect();
+        client.fetch("jobs");
+
+        kill_and_reshard(broker);
+
+        let bytes = count * KIB as u64;
+        let counts = json!({"messages": count, "messages_ready": count, "message_bytes": bytes});
+        assert_has(&broker.api().read("queues/VHOST/jobs"), counts);
+    });
+}
+
+#[test]
+fn stream_counts_its_messages_once_however_many_read_them() {
+    on_leveret(|broker| {
+        let mut client = broker.connect();
+        client.call(typed_queue("stream", "jobs", []));
+        client.start_consumer(5, consume("jobs"));
+        client.start_consumer(5, consume("jobs"));
+        client.put("jobs", &["a", "b"]);
+        client.deliveries(4);
+
+        assert_has(&broker.api().read("queues/VHOST/jobs"), json!({"messages": 2, "consumers": 2}));
+    });
+}

@@ -208,3 +208,37 @@ fn deleted_default_vhost_does_not_come_back() {
         assert_eq!(broker.api().read("vhosts"), json!([]));
     });
 }
+
+#[test]
+fn deleted_vhost_gives_back_its_disk() {
+    on_leveret_with(SMALL_LOG, |broker| {
+        let shop = broker.add_vhost("shop");
+        let later = json!({"type": "x-delayed-message", "durable": true, "arguments": {"x-delayed-type": "fanout"}});
+        shop.api().set("exchanges/VHOST/later", later);
+        let mut client = shop.connect();
+        client.call(durable_queue("jobs"));
+        // A few at a time, since a log file grows to hold a large batch, and is kept.
+        for number in 0..200 {
+            let body = numbered_body(number, 25 * KIB);
+            let delayed = to("later", "", &body).header("x-delay", HOUR);
+            client.publish_confirmed([to_queue("jobs", body), delayed].map(Message::persistent));
+        }
+
+        shop.api().delete("vhosts/VHOST").is(204);
+
+        eventually("the space is free", || broker.disk_used() < 4 * MIB);
+    });
+}
+
+#[test]
+fn protected_vhost_is_not_deleted() {
+    on_any_broker(|broker| {
+        let api = broker.add_vhost("shop").api();
+        assert!(
+            [201, 204].contains(&api.send("POST", "vhosts/VHOST/deletion/protection", "").status)
+        );
+        api.delete("vhosts/VHOST").is(412);
+        api.delete("vhosts/VHOST/deletion/protection").is(204);
+        api.delete("vhosts/VHOST").is(204);
+    });
+}
