@@ -46,6 +46,9 @@ struct Rest {
 }
 
 const BLOCKING_THREADS: usize = 3;
+/// For all shards together, since rings are locked memory. At each wait the kernel searches a share
+/// of the idle sockets, and that share is smaller in a deeper ring.
+const RING_ENTRIES: usize = 4096;
 const IO_MEMORY: usize = 256 << 10;
 /// Long enough to be registered with the reactor, and short enough to be due when it looks.
 const AT_ONCE: Duration = Duration::from_nanos(200);
@@ -65,6 +68,9 @@ pub fn run(
     let builder =
         LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, |cpu| Placement::Fixed(*cpu)))
             .spin_before_park(shared.config.busy_poll)
+            .ring_depth(
+                (RING_ENTRIES / shared.mailboxes.len()).clamp(128, 1024).next_power_of_two(),
+            )
             .io_memory(IO_MEMORY)
             .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     let executor = match builder.make() {

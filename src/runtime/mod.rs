@@ -50,7 +50,7 @@ pub enum StartError {
     NotADataDir { path: PathBuf, source: io::Error },
     #[error(
         "cannot use io_uring: {0}; it needs Linux 5.8, the sysctl kernel.io_uring_disabled=0, \
-         `ulimit -l` of 512 KiB a shard, and in a container a seccomp profile that allows it"
+         `ulimit -l` of 1 MiB a shard, and in a container a seccomp profile that allows it"
     )]
     NoIoUring(String),
     #[error("cpus names CPU {0}, which this process may not use")]
