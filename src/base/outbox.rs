@@ -14,7 +14,7 @@ impl<T> Outbox<T> {
         Self { trays: std::iter::repeat_with(Vec::new).take(shards).collect(), used: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, to: ShardId, item: T) {
         let tray = &mut self.trays[to.index()];
         if tray.is_empty() {

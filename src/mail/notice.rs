@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Browse, ConsumerId, MessageId, MoveKey, Settlement, Verdict};
+use super::{Browse, ConsumerId, MessageId, MoveKey, Post, Settlement, Verdict};
 use crate::base::{ChannelId, QueueRef, Refusal, ShardId, Subject};
 use crate::message::Message;
 use crate::topology::{Outcome, QueueSpec};
@@ -132,9 +132,11 @@ impl Delivery {
         }
     }
 
-    /// What sends the message back, for a delivery whose channel or consumer has gone.
-    pub fn bounce(&self) -> Option<Settlement> {
-        self.needs_ack.then(|| self.settlement(Verdict::Unsent))
+    /// Sends the message back, for a delivery whose channel or consumer has gone.
+    pub fn bounce(&self, post: &mut Post) {
+        if self.needs_ack {
+            post.settle(self.settlement(Verdict::Unsent));
+        }
     }
 
     pub fn settlement(&self, verdict: Verdict) -> Settlement {

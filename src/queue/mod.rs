@@ -170,7 +170,7 @@ impl Queue {
     }
 
     /// Deliveries and answers share one path, so that a `cancel-ok` overtakes no delivery.
-    #[inline]
+    #[inline(always)]
     fn send(&self, notice: Notice, site: &mut Site, post: &mut Post) {
         match site.store.is_synced(self.hold) {
             true => post.notices.push(notice.shard(), notice),

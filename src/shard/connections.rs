@@ -94,6 +94,23 @@ impl Connections {
         slots.into_iter().for_each(|slot| self.update(slot, &mut act));
     }
 
+    /// Hands over the deliveries at the front, a run to each channel, and returns how many they are.
+    #[inline]
+    pub fn deliver(&mut self, notices: &[Notice], cx: &mut Context) -> usize {
+        let mut rest = notices;
+        while let Some(&Notice::Deliver(to, _)) = rest.first() {
+            let run = std::iter::from_fn(|| {
+                let [Notice::Deliver(next, delivery), after @ ..] = rest else { return None };
+                (*next == to).then_some(delivery).inspect(|_| rest = after)
+            });
+            match self.has(to.connection) {
+                true => self.update(to.connection.slot as usize, |it| it.deliver(to, run, cx)),
+                false => run.for_each(|delivery| delivery.bounce(&mut cx.post)),
+            }
+        }
+        notices.len() - rest.len()
+    }
+
     #[inline]
     pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
         if self.has(to.connection) {

@@ -223,9 +223,13 @@ impl Shard {
     }
 
     fn handle_notices(&mut self, notices: &mut Vec<Notice>) {
-        for notice in notices.drain(..) {
+        let mut notices = notices.drain(..);
+        loop {
+            let delivered = self.connections.deliver(notices.as_slice(), &mut self.cx);
+            let Some(notice) = notices.nth(delivered) else { return };
             let to = match notice {
-                Notice::Deliver(to, _) | Notice::Answer(to, _) | Notice::Cancelled(to, _) => to,
+                Notice::Deliver(..) => unreachable!("those at the front have just been delivered"),
+                Notice::Answer(to, _) | Notice::Cancelled(to, _) => to,
                 Notice::Accepted(accepted) => {
                     self.cx.in_flight -= accepted.weight;
                     accepted.channel

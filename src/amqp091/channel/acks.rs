@@ -121,10 +121,15 @@ impl Channel {
                 .take(tag, multiple, |tag, held| transaction.settle(tag, held, verdict));
         }
         let (mut freed, before) = (0, self.unacked.len());
+        let mut run: Option<Settlement> = None;
         self.unacked.take(tag, multiple, |_, held| {
             freed += u32::from(held.consumer.is_some());
-            cx.post.settle(held.settlement(verdict));
+            let next = held.settlement(verdict);
+            if !run.as_mut().is_some_and(|run| run.absorb(&next)) {
+                run.replace(next).into_iter().for_each(|ended| cx.post.settle(ended));
+            }
         })?;
+        run.into_iter().for_each(|run| cx.post.settle(run));
         if verdict == Verdict::Ack {
             self.count(Event::Ack, (before - self.unacked.len()) as u64, cx);
         }

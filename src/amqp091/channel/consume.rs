@@ -151,10 +151,10 @@ impl Channel {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, delivery: &Delivery, link: &mut Link, cx: &mut Context) {
+    pub fn deliver(&mut self, delivery: &Delivery, link: &mut Link, cx: &mut Context) {
         let consumers = &mut self.consumers;
         let Some(consumer) = delivery.consumer.and_then(|id| consumers.by_id.get(&id)) else {
-            delivery.bounce().into_iter().for_each(|settlement| cx.post.settle(settlement));
+            delivery.bounce(&mut cx.post);
             return consumers.free_prefetch(delivery.counted.into(), &mut cx.post);
         };
         if let Some(shared) = &consumers.terms.shared

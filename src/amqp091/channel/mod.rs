@@ -165,7 +165,6 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         match notice {
-            Notice::Deliver(_, delivery) => self.deliver(&delivery, link, cx),
             Notice::Accepted(accepted) => {
                 if let Mode::Confirming(confirms) = &mut self.mode {
                     confirms.accept(accepted.first, accepted.count, accepted.rejected);
@@ -174,7 +173,9 @@ impl Channel {
             }
             Notice::Cancelled(_, consumer) => self.cancelled(consumer, link),
             Notice::Answer(_, answer) => return self.answer((*answer)?, link, cx),
-            Notice::Prepared { .. } | Notice::Landed(_) => unreachable!("these are for the mover"),
+            Notice::Deliver(..) | Notice::Prepared { .. } | Notice::Landed(_) => {
+                unreachable!("these take other ways")
+            }
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use super::method::{self, Scope};
 use super::watch::{Heartbeat, Pulse};
 use super::{Context, Ends, Output, Profile, Shortage};
 use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
-use crate::mail::{Answer, Notice};
+use crate::mail::{Answer, Delivery, Notice};
 use crate::topology::Limit;
 
 #[derive(Debug)]
@@ -154,12 +154,28 @@ impl Connection {
     }
 
     #[inline]
+    pub fn deliver<'a>(
+        &mut self,
+        to: ChannelId,
+        run: impl Iterator<Item = &'a Delivery>,
+        cx: &mut Context,
+    ) {
+        let mut channel = self.channels.get_mut(&to.number).filter(|found| found.id == to);
+        for delivery in run {
+            if self.state == State::Open {
+                self.link.owe(delivery.queue.shard, delivery.message.weight());
+            }
+            match &mut channel {
+                Some(channel) => channel.deliver(delivery, &mut self.link, cx),
+                None => delivery.bounce(&mut cx.post),
+            }
+        }
+    }
+
+    #[inline]
     pub fn notice(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
         match &notice {
             Notice::Accepted(accepted) => self.link.in_flight -= accepted.weight,
-            Notice::Deliver(_, delivery) if self.state == State::Open => {
-                self.link.owe(delivery.queue.shard, delivery.message.weight());
-            }
             Notice::Answer(..) if to.number == 0 => return self.count_down(cx),
             _ => {}
         }
@@ -172,15 +188,11 @@ impl Connection {
 
     /// Sends back any message in a notice that has nobody to go to.
     pub fn bounce(notice: &Notice, cx: &mut Context) {
-        let delivery = match notice {
-            Notice::Deliver(_, delivery) => delivery,
-            Notice::Answer(_, answer) => match &**answer {
-                Ok(Answer::Got { delivery, .. }) => delivery,
-                _ => return,
-            },
-            _ => return,
-        };
-        delivery.bounce().into_iter().for_each(|settlement| cx.post.settle(settlement));
+        if let Notice::Answer(_, answer) = notice
+            && let Ok(Answer::Got { delivery, .. }) = &**answer
+        {
+            delivery.bounce(&mut cx.post);
+        }
     }
 
     /// Ends a turn in which something happened here, and returns when `tick` is due.
