@@ -73,7 +73,8 @@ pub struct Publish {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub u64);
 
-/// A message's lane in the top byte, and its number in that lane below.
+/// A message's lane in the top byte, inverted so that the most urgent sorts first, and its number in
+/// that lane below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId(pub u64);
 
@@ -206,12 +207,12 @@ impl MessageId {
 
     #[inline]
     pub fn new(lane: u8, seq: u64) -> Self {
-        Self(u64::from(lane) << Self::SEQ_BITS | seq)
+        Self(u64::from(!lane) << Self::SEQ_BITS | seq)
     }
 
     #[inline]
     pub fn lane(self) -> u8 {
-        (self.0 >> Self::SEQ_BITS) as u8
+        !(self.0 >> Self::SEQ_BITS) as u8
     }
 
     #[inline]

@@ -13,14 +13,14 @@ use crate::mail::MessageId;
 use crate::message::Message;
 use crate::store::{Copies, Found, Lane, LaneKey, Store};
 
-/// Lane 0 is the most urgent.
+/// A higher lane is more urgent.
 #[derive(Debug, Default)]
 pub struct Backlog {
     lines: SmallVec<[Line; 1]>,
     ready: u64,
     /// The bodies of the messages that count against a length limit.
     pub bytes: u64,
-    /// For two lanes that are served two to one: how many the first has had in a row.
+    /// For two lanes that are served two to one: how many the higher has had in a row.
     streak: Option<u8>,
 }
 
@@ -93,9 +93,9 @@ impl Backlog {
         self.lines[usize::from(index)].lane
     }
 
-    /// Each lane's index and key.
+    /// Each lane's index and key, most urgent first.
     pub fn lanes(&self) -> impl Iterator<Item = (u8, LaneKey)> {
-        (0..=u8::MAX).zip(self.lines.iter().map(|line| line.lane))
+        self.lines.iter().enumerate().rev().map(|(index, line)| (index as u8, line.lane))
     }
 
     #[inline]
@@ -117,9 +117,9 @@ impl Backlog {
     /// The message to deliver next.
     #[inline]
     pub fn head(&self, store: &Store) -> Option<MessageId> {
-        let owes_a_turn = self.streak == Some(2) && self.lines[1].candidates > 0;
+        let owes_a_turn = self.streak == Some(2) && self.lines[0].candidates > 0;
         let index =
-            if owes_a_turn { 1 } else { self.lines.iter().position(|l| l.candidates > 0)? };
+            if owes_a_turn { 0 } else { self.lines.iter().rposition(|l| l.candidates > 0)? };
         let line = &self.lines[index];
         let seq = match line.returned.is_empty() {
             true => line.first_unread(line.cursor, store),
@@ -178,7 +178,7 @@ impl Backlog {
         line.candidates -= 1;
         self.ready -= 1;
         if let Some(streak) = &mut self.streak {
-            *streak = if id.lane() == 0 { (*streak + 1).min(2) } else { 0 };
+            *streak = if id.lane() == 1 { (*streak + 1).min(2) } else { 0 };
         }
     }
 

@@ -89,7 +89,7 @@ impl Queue {
             return Ok(self.ttl_due);
         }
         let (mut due, mut budget) = (Time::NEVER, SHARE);
-        for lane in 0..=self.last_lane {
+        for lane in (0..=self.last_lane).rev() {
             while let Some(id) = self.backlog.first_ready(MessageId::new(lane, 0), &site.store) {
                 let Some(item) = self.read_ready(id, site)? else { continue };
                 budget = budget.saturating_sub(1);

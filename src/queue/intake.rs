@@ -87,15 +87,13 @@ impl Queue {
         self.trim(site);
     }
 
-    /// Lane 0 is the most urgent.
     #[inline]
     fn lane_for(&self, priority: u8) -> u8 {
-        let rank = match (self.options.max_priority, self.options.kind) {
+        match (self.options.max_priority, self.options.kind) {
             (Some(max), _) => priority.min(max),
             (None, QueueType::Quorum) => u8::from(priority > QUORUM_NORMAL_PRIORITY),
             (None, _) => 0,
-        };
-        self.last_lane - rank
+        }
     }
 
     /// Whether a message could pass through without touching the store.

@@ -100,7 +100,9 @@ impl Queue {
     }
 
     fn first_ready_from(&self, from: MessageId, site: &Site) -> Option<MessageId> {
-        let starts = (from.lane()..=self.last_lane).map(|lane| from.max(MessageId::new(lane, 0)));
+        let starts = (0..=from.lane().min(self.last_lane))
+            .rev()
+            .map(|lane| from.max(MessageId::new(lane, 0)));
         starts.into_iter().find_map(|start| self.backlog.first_ready(start, &site.store))
     }
 }

@@ -22,7 +22,7 @@ impl Queue {
     /// Gives the queue the lanes and the parts that its options need.
     pub(super) fn equip(&mut self, mut recovered: impl FnMut(u8) -> Option<Lane>, site: &mut Site) {
         let is_quorum = self.options.kind == QueueType::Quorum;
-        // Lanes are never taken away, since they may hold messages. New ones go to the last.
+        // Lanes are never taken away, since they may hold messages.
         self.last_lane = self.last_lane.max(self.options.max_priority.unwrap_or(is_quorum.into()));
         for index in (0..=self.last_lane).skip(self.backlog.lanes().count()) {
             let id = LaneId { queue: self.spec.id, index };

@@ -181,15 +181,14 @@ fn max_priority_orders_new_messages_and_loses_none_when_it_goes() {
 
         impose(broker, json!({"max-priority": 5}));
         client.publish_confirmed([urgent("later", 0), urgent("soon", 2), urgent("now", 5)]);
-        assert_eq!(broker.api().browse("jobs"), ["old", "now", "soon", "later"]);
+        assert_eq!(broker.api().browse("jobs"), ["now", "soon", "old", "later"]);
         kill_and_reshard(broker);
-        assert_eq!(broker.api().browse("jobs"), ["old", "now", "soon", "later"]);
+        assert_eq!(broker.api().browse("jobs"), ["now", "soon", "old", "later"]);
 
         broker.api().delete("policies/VHOST/rule").is(204);
         kill_and_reshard(broker);
-        let mut left = broker.connect().consume_all("jobs", |it| it.text().to_owned());
-        left.sort();
-        assert_eq!(left, ["later", "now", "old", "soon"]);
+        broker.connect().publish_confirmed([urgent("last", 5)]);
+        assert_eq!(broker.connect().drain("jobs"), ["now", "soon", "old", "later", "last"]);
     });
 }
 
