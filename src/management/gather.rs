@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -29,10 +29,16 @@ pub struct Totals {
     pub delayed: u64,
 }
 
+/// For each shard, the totals of the queues that are listed, and of all.
+pub type Census = Vec<(Totals, Totals)>;
+
 /// For each exchange, by vhost and name, its publishes in and its copies out.
 pub type Flows = HashMap<(Name, Name), [u64; 2]>;
 
 const QUEUES_AT_ONCE: usize = 2048;
+/// A census of this many queues costs a millisecond, and serves for a fifth of a second.
+const CENSUS_UNIT: u64 = 4096;
+const CENSUS_LIFE: Duration = Duration::from_millis(200);
 const CONNECTIONS_AT_ONCE: usize = 256;
 
 impl Api {
@@ -76,6 +82,22 @@ impl Api {
             }
         }
         picked
+    }
+
+    /// A large one is used again for a while, so that scrapes take a fixed small share of a core.
+    pub async fn census(&self) -> Census {
+        let kept = lock(&self.census).clone();
+        if let Some((_, census)) = kept.filter(|(stale_at, _)| Instant::now() < *stale_at) {
+            return census;
+        }
+        let count = self.fold_queues(|(listed, all): &mut (Totals, Totals), queue| {
+            *listed += if queue.is_internal { Totals::default() } else { Totals::of(queue) };
+            *all += Totals::of(queue);
+        });
+        let census = count.await;
+        let units = census.iter().map(|(_, all)| all.queues).sum::<u64>() / CENSUS_UNIT;
+        *lock(&self.census) = Some((Instant::now() + CENSUS_LIFE * units as u32, census.clone()));
+        census
     }
 
     /// Folds each shard's queues, internal ones too, into a value of its own.
@@ -157,13 +179,6 @@ impl Totals {
     pub fn of(queue: QueueReport) -> Self {
         let QueueReport { consumers, ready, unacked, delayed, .. } = queue;
         Self { queues: 1, consumers, ready, unacked, delayed }
-    }
-
-    /// Leaves out a queue that the broker made for itself.
-    pub fn add_listed(&mut self, queue: QueueReport) {
-        if !queue.is_internal {
-            *self += Self::of(queue);
-        }
     }
 
     pub fn sum(all: impl IntoIterator<Item = Self>) -> Self {

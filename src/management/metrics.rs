@@ -18,7 +18,6 @@ use super::overview::{VERSION, descriptors};
 use super::{Api, lock, queues, rates};
 use crate::amqp091::{RABBITMQ_VERSION, Shortage};
 use crate::base::{Event, Name, Sizes, Waits};
-use crate::queue::QueueReport;
 
 #[derive(Debug, Default)]
 struct Page {
@@ -139,11 +138,7 @@ pub async fn per_object(call: Call) -> Reply {
 /// Returns all but the metrics of queues, and the totals for those.
 async fn gather(api: &Api) -> (Page, Totals) {
     let (mut page, shards) = (Page::default(), api.shard_reports().await);
-    let by_shard = api.fold_queues(|(listed, all): &mut (Totals, Totals), queue: QueueReport| {
-        listed.add_listed(queue);
-        *all += Totals::of(queue);
-    });
-    let (listed, all): (Vec<_>, Vec<_>) = by_shard.await.into_iter().unzip();
+    let (listed, all): (Vec<_>, Vec<_>) = api.census().await.into_iter().unzip();
     let labels = || (0..).map(|shard: usize| vec![("shard", shard.to_string())]);
     page.add_table("leveret", OF_SHARDS, &labels().zip(shards.iter().copied()).collect::<Vec<_>>());
     page.add_table("leveret", OF_SHARDS_QUEUES, &labels().zip(all).collect::<Vec<_>>());

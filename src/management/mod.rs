@@ -34,6 +34,7 @@ use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use tokio::runtime::Runtime;
 
@@ -41,6 +42,7 @@ use crate::base::{QueueRef, Refusal, Traffic};
 use crate::mail::{Answer, Ask};
 use crate::runtime::{Port, Protocol, Shards, Tls};
 use crate::topology::{Command, Topology};
+use gather::Census;
 use rates::Rates;
 
 pub use definitions::DefinitionsFile;
@@ -58,6 +60,8 @@ struct Api {
     node: String,
     topology: Mutex<Topology>,
     rates: Mutex<Rates>,
+    /// The last one, and when it goes stale.
+    census: Mutex<Option<(Instant, Census)>>,
     /// What has been published and got through the API itself.
     traffic: Mutex<Traffic>,
 }
@@ -70,8 +74,8 @@ impl Management {
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let node = format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy());
-        let (topology, rates, traffic) = Default::default();
-        let api = Arc::new(Api { shards, tls, listeners, node, topology, rates, traffic });
+        let (topology, rates, census, traffic) = Default::default();
+        let api = Arc::new(Api { shards, tls, listeners, node, topology, rates, census, traffic });
         Ok(Self { api, runtime })
     }
 

@@ -53,7 +53,8 @@ pub async fn overview(call: Call) -> Reply {
 }
 
 async fn whole_broker(api: &Api) -> Value {
-    let (shards, by_shard) = (api.shard_reports().await, api.fold_queues(Totals::add_listed).await);
+    let (shards, by_shard) = (api.shard_reports().await, api.census().await);
+    let by_shard: Vec<_> = by_shard.into_iter().map(|(listed, _)| listed).collect();
     let (totals, churn, rates) =
         (Totals::sum(by_shard.clone()), rates::churn(&shards), lock(&api.rates));
     let mut waits = Waits::default();

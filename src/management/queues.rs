@@ -222,10 +222,19 @@ async fn sort_keys(api: &Api, specs: &[Arc<QueueSpec>], field: &str) -> Vec<Sort
 
 fn spec_key(field: &str) -> Option<fn(&QueueSpec) -> SortKey> {
     Some(match field {
-        "name" => |_| SortKey::Absent,
+        "name" | "node" => |_| SortKey::Absent,
         "vhost" => |spec| SortKey::Text(spec.vhost.clone()),
         "type" => |spec| SortKey::Number(f64::from(spec.kind() as u8)),
         "state" => |spec| SortKey::Number(u8::from(!spec.is_paused).into()),
+        "durable" => |spec| SortKey::Number(u8::from(spec.durable).into()),
+        "auto_delete" => |spec| SortKey::Number(u8::from(spec.auto_delete).into()),
+        "exclusive" => |spec| SortKey::Number(u8::from(spec.owner.is_some()).into()),
+        "policy" => |spec| {
+            spec.policies
+                .regular
+                .as_ref()
+                .map_or(SortKey::Absent, |it| SortKey::Text(it.name.clone()))
+        },
         "shard" => |spec| SortKey::Number(spec.shard.0.into()),
         _ => return None,
     })

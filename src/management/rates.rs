@@ -67,6 +67,8 @@ pub async fn sample_for_ever(api: &Api) {
         let now = Instant::now();
         sample(api, last.replace(now).map_or(f32::INFINITY, |last| (now - last).as_secs_f32()))
             .await;
+        // What a large listing or an import has freed would otherwise count as in use.
+        mimalloc::collect(true);
         tokio::time::sleep(INTERVAL).await;
     }
 }
