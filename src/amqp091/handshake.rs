@@ -11,7 +11,7 @@ use super::{Context, Profile, method};
 use crate::base::{Name, Refusal, Seat};
 use crate::config::FRAME_SIZE_MIN;
 use crate::message::Table;
-use crate::topology::{Limit, Proof};
+use crate::topology::{GUEST, Limit, Proof};
 
 /// What the broker is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,8 +71,8 @@ pub fn start(profile: &Profile) -> AMQPMethod {
         version_minor: 9,
         server_properties,
         mechanisms: match certified_user(profile) {
-            Some(_) => "PLAIN AMQPLAIN EXTERNAL".into(),
-            None => "PLAIN AMQPLAIN".into(),
+            Some(_) => "PLAIN AMQPLAIN EXTERNAL ANONYMOUS".into(),
+            None => "PLAIN AMQPLAIN ANONYMOUS".into(),
         },
         locales: "en_US".into(),
     })
@@ -187,6 +187,8 @@ fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<(&'a [u8], &'a
             let fields = Table(response);
             Some((fields.get("LOGIN")?.text()?, fields.get("PASSWORD")?.text()?))
         }
+        // It admits only those who could have typed this.
+        "ANONYMOUS" => Some((GUEST.as_bytes(), GUEST.as_bytes())),
         _ => None,
     }
 }

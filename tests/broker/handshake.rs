@@ -9,7 +9,7 @@ fn start_offers_the_mechanisms_and_capabilities_that_clients_look_for() {
 
         assert_eq!((start.version_major, start.version_minor), (0, 9));
         let mechanisms = start.mechanisms.to_string();
-        for wanted in ["PLAIN", "AMQPLAIN"] {
+        for wanted in ["PLAIN", "AMQPLAIN", "ANONYMOUS"] {
             assert!(mechanisms.split(' ').any(|offered| offered == wanted), "{mechanisms}");
         }
         let capabilities =
@@ -50,6 +50,19 @@ fn amqplain_logs_in_with_the_right_password_only() {
             let login = Login { mechanism: "AMQPLAIN", response, ..Login::default() };
             assert_eq!(broker.log_in(login).err(), refusal);
         }
+    });
+}
+
+#[test]
+fn anonymous_logs_in_only_while_guest_has_its_first_password() {
+    on_leveret(|broker| {
+        let anonymous = || Login { mechanism: "ANONYMOUS", response: b"", ..Login::default() };
+        assert_eq!(broker.log_in(anonymous()).err(), None);
+
+        let changed = serde_json::json!({"password": "changed", "tags": "administrator"});
+        broker.api().set("users/guest", changed);
+
+        assert_eq!(broker.log_in(anonymous()).err(), Some(Closed::Connection(403)));
     });
 }
 
