@@ -57,7 +57,7 @@ impl Queue {
                 self.subscribe(*subscription, site).map(|()| Answer::Done)
             }
             Ask::Tune(consumer, terms) => {
-                self.consumers.refresh(consumer, |consumer| consumer.terms = terms);
+                self.consumers.tune(consumer, terms);
                 Ok(Answer::Done)
             }
             Ask::Cancel { consumer, keep_queue } => {

@@ -164,6 +164,15 @@ impl Consumers {
         }
     }
 
+    /// An ack wakes its own consumer before the channel offers the shared prefetch to each in turn.
+    /// So that one goes back in line, or it would get every delivery.
+    pub fn tune(&mut self, id: ConsumerId, terms: Terms) {
+        if terms.shared.is_some() && self.rota.front().is_some_and(|(_, first)| *first == id) {
+            self.end_turn();
+        }
+        self.refresh(id, |consumer| consumer.terms = terms);
+    }
+
     pub fn leave_outlet(&mut self, id: ConsumerId) {
         self.refresh(id, |consumer| consumer.place = Place::Resting);
     }

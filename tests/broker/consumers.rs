@@ -136,6 +136,30 @@ fn global_prefetch_is_shared_by_the_channel() {
 }
 
 #[test]
+fn global_prefetch_goes_round_the_consumers_of_one_queue() {
+    on_any_broker(|broker| {
+        for (queue, own_prefetch) in [("unlimited", 0), ("limited", 1)] {
+            broker.fill(queue, ["x"; 12]);
+            let mut client = broker.connect();
+            client.call(prefetch(own_prefetch));
+            client.call(basic::Qos { global: true, ..prefetch(1) });
+            let mut unserved = vec!["a", "b", "c"];
+            for tag in &unserved {
+                client.call(consume_as(tag, queue));
+            }
+
+            for tag in 1..=12 {
+                let served = client.delivery().method.consumer_tag;
+                unserved.retain(|waiting| *waiting != served.as_str());
+                client.send(ack(tag));
+            }
+
+            assert!(unserved.is_empty(), "{unserved:?} got nothing from {queue}");
+        }
+    });
+}
+
+#[test]
 fn prefetch_size_gets_540() {
     on_any_broker(|broker| {
         let mut qos = wire::method_payload(prefetch(1));
