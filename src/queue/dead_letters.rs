@@ -157,8 +157,11 @@ impl Queue {
         let vhost = topology.vhost(&self.spec.vhost).ok();
         let batch: Vec<_> = letters.iter().take(count).collect();
         let (mut changes, mut route, mut bytes, mut moving) = (Move::default(), Vec::new(), 0, 0);
+        let mut is_logged = false;
         for (id, death) in batch {
             let Ok(item) = self.backlog.read(id, &mut site.store) else { break };
+            is_logged |=
+                self.reference.logs(item.as_ref().is_none_or(|it| it.message.traits().persistent));
             if let Some(Item { message, .. }) = item {
                 let letter =
                     vhost.and_then(|it| self.address(&message, death, it, site.now, &mut route));
@@ -182,6 +185,8 @@ impl Queue {
                 break;
             }
         }
+        // No crash brings transient messages back, so their leaving need not wait for a sync.
+        changes.settlements.iter_mut().for_each(|it| it.queue.durable &= is_logged);
         if moving > 0 {
             self.dead_letters.get_or_insert_default().moving = moving;
             post.requests.push(post.home, Request::Move(Origin::Queue(self.reference.id), changes));

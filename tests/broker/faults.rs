@@ -117,6 +117,24 @@ fn a_transient_declare_overtakes_a_stalled_durable_one_unless_it_rests_on_it() {
 }
 
 #[test]
+fn a_transient_dead_letter_leaves_a_durable_queue_during_a_stalled_sync() {
+    on_a_volume(SMALL, |volume, broker| {
+        let mut client = broker.connect();
+        let arguments = table([("x-dead-letter-exchange", text("amq.fanout"))]);
+        client.call(queue::Declare { arguments, ..durable_queue("jobs") });
+        client.subscribe("amq.fanout", "", "failed");
+        client.call(consume_no_ack("failed"));
+        client.publish(to_queue("jobs", "bad"));
+        let tag = client.fetch("jobs").method.delivery_tag;
+        let _stall = volume.drive.stall();
+
+        client.send(discard(tag));
+
+        assert_eq!(client.deliveries(1), ["bad"]);
+    });
+}
+
+#[test]
 fn heartbeats_and_logins_go_on_during_a_stalled_sync() {
     on_a_volume(SMALL, |volume, broker| {
         let mut publisher = confirming(broker, "jobs");
