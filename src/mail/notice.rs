@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Browse, ConsumerId, MessageId, MoveKey, Post, Settlement, Verdict};
-use crate::base::{ChannelId, QueueRef, Refusal, ShardId, Subject};
+use crate::base::{ChannelId, QueueRef, Refusal, ShardId};
 use crate::message::Message;
 use crate::topology::{Outcome, QueueSpec};
 
@@ -15,11 +15,11 @@ pub enum Notice {
     Answer(ChannelId, Box<Result<Answer, Refusal>>),
     /// The consumer's queue is gone.
     Cancelled(ChannelId, ConsumerId),
-    /// Names the queue that has no room, if one has none.
+    /// Says why, if some queue has no room.
     Prepared {
         key: MoveKey,
         by: ShardId,
-        full: Option<Box<Subject>>,
+        full: Option<Box<Refusal>>,
     },
     /// A shard has synced its share of a move.
     Landed(MoveKey),

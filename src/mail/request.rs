@@ -181,7 +181,15 @@ pub enum Origin {
 pub struct MoveKey {
     pub shard: ShardId,
     pub slot: usize,
-    pub is_dead_letters: bool,
+    pub cargo: Cargo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cargo {
+    Transaction,
+    DeadLetters,
+    /// Messages that an operator has taken from a queue.
+    Chosen,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -22,6 +22,8 @@ const COUNT: u64 = 100;
 const COUNT_MAX: u64 = 1000;
 const START: MessageId = MessageId(0);
 
+type Targets = Vec<(MessageId, Message, QueueRef)>;
+
 /// What becomes of a chosen message.
 enum Fate {
     Stay,
@@ -121,42 +123,63 @@ async fn dispose(
     queue: &Arc<QueueSpec>,
     fate: impl Fn(&Message, &Vhost) -> Fate,
 ) -> Reply {
-    let (mut count, mut skipped) = (0, 0);
+    let (mut count, mut skipped, mut batch_max) = (0, 0, u64::MAX);
     for (mut rest, last) in chosen(call, queue).await? {
         while rest.count > 0 && rest.from <= last {
-            let mut found = step(&call.api, queue, &mut rest).await?.found;
+            let mut batch = Browse { count: rest.count.min(batch_max), ..rest };
+            let mut found = step(&call.api, queue, &mut batch).await?.found;
+            // A look that ends short has come to the end of the queue.
+            let (seen, wanted) = (found.len() as u64, rest.count.min(batch_max));
+            let left = if batch.count == 0 && seen < wanted { 0 } else { rest.count - seen };
             found.retain(|sighting| sighting.id <= last);
-            let mut targets = Vec::new();
-            {
-                let topology = call.api.topology();
-                let vhost = call.vhost(&topology)?;
-                found.retain(|sighting| {
-                    let fate = fate(&sighting.message, vhost);
-                    let stays = matches!(fate, Fate::Stay);
-                    skipped += u64::from(stays);
-                    if let Fate::Go(message, target) = fate {
-                        targets.push((sighting.id, message, target));
-                    }
-                    !stays
-                });
+            let (targets, stayers) = sort_out(call, &mut found, &fate)?;
+            match carry_out(&call.api, queue, found, targets).await {
+                Ok(done) => {
+                    (count, skipped) = (count + done, skipped + stayers);
+                    rest = Browse { count: left, ..batch };
+                }
+                // Some of them may fit.
+                Err(Refusal::QueueFull(_)) if seen > 1 => batch_max = seen / 2,
+                Err(refusal) => {
+                    return Err(
+                        Failure::from(refusal).at(&format!("stopped after {count} messages"))
+                    );
+                }
             }
-            let done = carry_out(&call.api, queue, found, targets).await;
-            count +=
-                done.map_err(|failure| failure.at(&format!("stopped after {count} messages")))?;
         }
     }
     call.show(json!({"count": count, "skipped": skipped}))
+}
+
+/// Leaves in `found` those that are to leave. Returns where they go, and how many stay.
+fn sort_out(
+    call: &Call,
+    found: &mut Vec<Sighting>,
+    fate: impl Fn(&Message, &Vhost) -> Fate,
+) -> Fallible<(Targets, usize)> {
+    let (topology, mut targets, before) = (call.api.topology(), Vec::new(), found.len());
+    let vhost = call.vhost(&topology)?;
+    found.retain(|sighting| match fate(&sighting.message, vhost) {
+        Fate::Stay => false,
+        Fate::Vanish => true,
+        Fate::Go(mut message, target) => {
+            message.set_moved(true);
+            targets.push((sighting.id, message, target));
+            true
+        }
+    });
+    Ok((targets, before - found.len()))
 }
 
 async fn carry_out(
     api: &Api,
     queue: &QueueSpec,
     found: Vec<Sighting>,
-    mut targets: Vec<(MessageId, Message, QueueRef)>,
-) -> Fallible<usize> {
+    mut targets: Targets,
+) -> Result<usize, Refusal> {
     let Answer::Withdrawn(taken) = api.ask(queue.reference(), Ask::Withdraw(found.into())).await?
     else {
-        return Err(Refusal::NotFound(queue.subject()).into());
+        return Err(Refusal::NotFound(queue.subject()));
     };
     targets.retain(|(id, ..)| taken.binary_search_by_key(id, |delivery| delivery.id).is_ok());
     let publishes =

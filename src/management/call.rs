@@ -28,6 +28,9 @@ pub struct Call {
     pub body: Bytes,
 }
 
+/// Parsed, JSON can take a hundred times its own size.
+pub const FIELDS_LEN_MAX: usize = 256 << 10;
+
 impl Call {
     /// A part of the path that the route is sure to have.
     pub fn name(&self, part: &str) -> Name {
@@ -50,7 +53,17 @@ impl Call {
     }
 
     pub fn fields(&self) -> Fallible<Fields> {
-        Fields::parse(&self.body)
+        self.fields_beside(0)
+    }
+
+    /// For a body of which `free` bytes are known to be one string.
+    pub fn fields_beside(&self, free: usize) -> Fallible<Fields> {
+        match self.body.len() - free <= FIELDS_LEN_MAX {
+            true => Fields::parse(&self.body),
+            false => {
+                Err(Failure::bad(format!("the body is over the limit of {FIELDS_LEN_MAX} bytes")))
+            }
+        }
     }
 
     /// The vhost that the path names, if the caller may see it.

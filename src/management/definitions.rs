@@ -88,7 +88,7 @@ pub async fn import(call: Call) -> Reply {
     if let Some(vhost) = &into {
         call.api.topology().vhost(vhost)?;
     }
-    run(&call.api, &call.fields()?, into.as_ref()).await?;
+    run(&call.api, &Fields::parse(&call.body)?, into.as_ref()).await?;
     done()
 }
 

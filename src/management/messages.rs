@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::call::Call;
@@ -25,7 +26,8 @@ pub struct Format {
 pub const REPLY_BYTES_MAX: usize = 32 << 20;
 
 pub async fn publish(call: Call) -> Reply {
-    let (api, message) = (&*call.api, compose(&call, &call.fields()?)?);
+    let (api, message) =
+        (&*call.api, compose(&call, &call.fields_beside(payload_len(&call.body))?)?);
     if let Some(shortage) = api.shards.visit(WRITER_SHARD, |shard| shard.counts().shortage).await {
         let reason = format!("publishers are blocked: {}", shortage.reason());
         return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "blocked", reason));
@@ -121,6 +123,17 @@ impl Format {
             "payload_encoding": encoding,
         })
     }
+}
+
+/// How much of a publish's body is its payload. Finding out takes no memory.
+fn payload_len(body: &[u8]) -> usize {
+    #[derive(serde::Deserialize)]
+    struct Publish<'a> {
+        #[serde(borrow)]
+        payload: &'a RawValue,
+    }
+    let payload = serde_json::from_slice(body).map(|Publish { payload }| payload.get());
+    payload.ok().filter(|payload| payload.starts_with('"')).map_or(0, str::len)
 }
 
 /// The message that a publish describes, checked as one from a channel is.

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{self, MethodFilter};
 use axum::{Extension, Router};
 
-use super::call::Call;
+use super::call::{Call, FIELDS_LEN_MAX};
 use super::failure::{Failure, Reply};
 use super::guard::{self, Source, Tag};
 use super::{
@@ -20,7 +20,7 @@ use super::{
     parameters, permissions, policies, queues, ui, users, vhosts,
 };
 
-const BODY_MAX: usize = 128 << 20;
+const ADMINISTRATORS_BODY_MAX: usize = 128 << 20;
 const BODY_TIME: Duration = Duration::from_secs(120);
 
 macro_rules! routes {
@@ -154,7 +154,11 @@ fn with_guard(
         let reply = async {
             let caller = guard::admit(&api, source, &head.headers, needs).await?;
             let Path(path) = path.map_err(Failure::bad)?;
-            let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, BODY_MAX)).await;
+            let mut body_max = FIELDS_LEN_MAX + 2 * api.shards.config().limits.message_size;
+            if caller.is(Tag::Administrator) {
+                body_max = body_max.max(ADMINISTRATORS_BODY_MAX);
+            }
+            let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, body_max)).await;
             let body =
                 body.map_err(Failure::bad)?.map_err(|error| Failure::bad(error).at("the body"))?;
             let call = Call { api, caller, path, query, headers: head.headers, body };

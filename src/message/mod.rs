@@ -51,6 +51,8 @@ pub struct Traits {
     pub has_bcc: bool,
     /// The broker wrote its `x-death` header.
     pub has_died: bool,
+    /// An operator is moving it, so it is no duplicate. Its next queue does not keep this.
+    pub is_moved: bool,
     pub priority: u8,
 }
 
@@ -118,6 +120,10 @@ impl Message {
         self.packed |= pack(0, Traits { has_died: true, ..Traits::default() });
     }
 
+    pub fn set_moved(&mut self, is_moved: bool) {
+        self.packed = pack(self.route_len(), Traits { is_moved, ..self.traits() });
+    }
+
     /// The exchange and the routing key.
     #[inline]
     pub fn route(&self) -> (&[u8], &[u8]) {
@@ -155,8 +161,9 @@ impl Message {
 impl Traits {
     #[inline]
     pub fn from_bytes([flags, priority]: [u8; 2]) -> Self {
-        let [persistent, expires, has_bcc, has_died] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
-        Self { persistent, expires, has_bcc, has_died, priority }
+        let [persistent, expires, has_bcc, has_died, is_moved] =
+            [1, 2, 4, 8, 16].map(|bit| flags & bit != 0);
+        Self { persistent, expires, has_bcc, has_died, is_moved, priority }
     }
 
     #[inline]
@@ -164,7 +171,8 @@ impl Traits {
         let flags = u8::from(self.persistent)
             | u8::from(self.expires) << 1
             | u8::from(self.has_bcc) << 2
-            | u8::from(self.has_died) << 3;
+            | u8::from(self.has_died) << 3
+            | u8::from(self.is_moved) << 4;
         [flags, self.priority]
     }
 }

@@ -70,8 +70,7 @@ pub fn cycle(letter: &Message) -> impl Iterator<Item = &str> {
 
 /// The queue in which a letter last died, and the letter under the route that it had then.
 pub fn return_address(letter: &Message) -> Option<(&str, Message)> {
-    let properties = letter.properties();
-    let last = properties.headers().get(HISTORY)?.array()?.iter().next()?.table()?;
+    let (properties, last) = (letter.properties(), history(letter).next()?);
     let [queue, exchange] = ["queue", "exchange"].map(|key| last.get(key).and_then(Value::text));
     let [exchange, key] =
         [exchange, last.texts("routing-keys").next()].map(|it| it.filter(|it| it.len() <= 255));

@@ -9,10 +9,11 @@ use super::intake::Intake;
 use super::mover::Mover;
 use super::{Life, Queue, QueueReport, Site};
 use crate::base::{
-    ChannelId, ConnectionId, HashMap, IndexMap, QueueId, ShardId, Subject, Time, Waits,
+    ChannelId, ConnectionId, HashMap, IndexMap, QueueId, Refusal, ShardId, Time, Waits,
 };
 use crate::mail::{
-    Accepted, Answer, Ask, Move, MoveKey, Notice, Origin, Post, Publish, Room, Settlement, Share,
+    Accepted, Answer, Ask, Cargo, Move, MoveKey, Notice, Origin, Post, Publish, Room, Settlement,
+    Share,
 };
 use crate::message::Message;
 use crate::store::{Lane, LaneId, MoveId, Store, UnfinishedMove};
@@ -192,19 +193,20 @@ impl Host {
     pub fn prepare(&mut self, key: MoveKey, rooms: &[Room], sync: bool, post: &mut Post) {
         let (site, mut throttled) = (&mut self.site, false);
         let full = rooms.iter().find_map(|room| {
-            let queue = self.queues.get_mut(&room.queue)?;
+            let queue = self.queues.get_mut(&room.queue);
+            let Some(queue) = queue.filter(|it| key.cargo != Cargo::Chosen || it.is_live()) else {
+                let gone = Refusal::Precondition("the queue to move to has been deleted");
+                return (key.cargo == Cargo::Chosen).then_some(gone);
+            };
             throttled |= queue.backlog.lanes().any(|(_, lane)| site.store.is_behind(lane));
-            let is_hopeless = key.is_dead_letters
-                && room.messages == 1
-                && queue.could_never_take(room.body_bytes);
-            let has_room =
-                is_hopeless || queue.can_take(room.messages, room.body_bytes, site, post);
-            (!has_room).then(|| Box::new(queue.spec.subject()))
+            let has_room = queue.has_room_for(room, key.cargo, site, post);
+            (!has_room).then(|| Refusal::QueueFull(queue.spec.subject()))
         });
         if full.is_none() {
             self.for_rooms(rooms, Queue::reserve);
         }
-        let (notice, site) = (Notice::Prepared { key, by: post.home, full }, &mut self.site);
+        let (notice, site) =
+            (Notice::Prepared { key, by: post.home, full: full.map(Box::new) }, &mut self.site);
         site.receipts.add(notice, sync.then(|| site.store.hurry()), throttled);
     }
 
@@ -216,7 +218,7 @@ impl Host {
         &mut self,
         key: MoveKey,
         by: ShardId,
-        full: Option<Box<Subject>>,
+        full: Option<Box<Refusal>>,
         post: &mut Post,
     ) {
         self.mover.prepared(key, by, full, &mut self.site.store, post);
@@ -229,7 +231,7 @@ impl Host {
         }
         for settlement in &share.settlements {
             match self.queues.get_mut(&settlement.queue.id) {
-                Some(queue) if key.is_dead_letters => {
+                Some(queue) if key.cargo == Cargo::DeadLetters => {
                     queue.forget_letters(settlement, &mut self.site)
                 }
                 _ => self.settle(settlement),
@@ -279,12 +281,16 @@ impl Host {
     #[inline(always)]
     fn enqueue(
         &mut self,
-        message: Message,
+        mut message: Message,
         queues: &[QueueId],
         has_room: bool,
         post: &mut Post,
     ) -> Intake {
         let (mut intake, site) = (Intake { has_room, ..Intake::default() }, &mut self.site);
+        if has_room && message.traits().is_moved {
+            intake.is_moved = true;
+            message.set_moved(false);
+        }
         let mut to_log = None;
         for (id, message) in queues.iter().zip(std::iter::repeat_n(message, queues.len())) {
             let queue = self.queues.get_mut(id).filter(|queue| queue.life != Life::Removed);

@@ -12,6 +12,8 @@ use crate::topology::{Overflow, QueueType};
 pub struct Intake {
     /// Room was reserved for it, so only a queue that it could never fit in turns it away.
     pub has_room: bool,
+    /// An operator is moving it.
+    pub is_moved: bool,
     /// The lanes that took it and need it logged.
     pub copies: Copies,
     pub rejected: bool,
@@ -35,7 +37,7 @@ impl Queue {
         site: &mut Site,
         post: &mut Post,
     ) {
-        let key = self.key_of(&message);
+        let key = self.key_of(&message).filter(|_| !intake.is_moved);
         if key.is_some_and(|key| self.has_seen(key, site)) {
             // The original may not be synced yet.
             intake.needs_sync |= self.reference.durable;

@@ -9,8 +9,10 @@ use std::collections::{BTreeMap, VecDeque};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{QueueId, QueueRef, Refusal, ShardId, Subject};
-use crate::mail::{Answer, Move, MoveKey, Origin, Post, Request, Room, Settlement, Share, Verdict};
+use crate::base::{QueueId, QueueRef, Refusal, ShardId};
+use crate::mail::{
+    Answer, Cargo, Move, MoveKey, Origin, Post, Request, Room, Settlement, Share, Verdict,
+};
 use crate::store::{LaneId, Mark, MoveId, Store};
 
 #[derive(Debug, Default)]
@@ -27,7 +29,7 @@ struct Underway {
     shares: BTreeMap<ShardId, Share>,
     /// The shards that have yet to finish the present step.
     awaited: usize,
-    full: Option<Box<Subject>>,
+    full: Option<Box<Refusal>>,
     logged_as: Option<MoveId>,
 }
 
@@ -37,8 +39,14 @@ impl Mover {
         if shares.is_empty() {
             return report(from, None, post);
         }
-        let is_dead_letters = matches!(from, Origin::Queue(_));
-        let key = MoveKey { shard: post.home, slot: self.moves.vacant_key(), is_dead_letters };
+        let cargo = match from {
+            Origin::Queue(_) => Cargo::DeadLetters,
+            Origin::Channel(from) if from.ticket().is_some() && !changes.settlements.is_empty() => {
+                Cargo::Chosen
+            }
+            Origin::Channel(_) => Cargo::Transaction,
+        };
+        let key = MoveKey { shard: post.home, slot: self.moves.vacant_key(), cargo };
         for (shard, share) in &shares {
             // On this shard, the log's own order puts an enqueue before the move that settles it.
             let sync = *shard != post.home && share.settlements.iter().any(is_final_and_durable);
@@ -52,7 +60,7 @@ impl Mover {
         &mut self,
         key: MoveKey,
         by: ShardId,
-        full: Option<Box<Subject>>,
+        full: Option<Box<Refusal>>,
         store: &mut Store,
         post: &mut Post,
     ) {
@@ -65,8 +73,8 @@ impl Mover {
         if underway.awaited > 0 {
             return;
         }
-        if let Some(queue) = underway.full.take() {
-            return self.moves.remove(key.slot).abort(queue, post);
+        if let Some(refusal) = underway.full.take() {
+            return self.moves.remove(key.slot).abort(refusal, post);
         }
         underway.logged_as = log(&underway.changes, store);
         match underway.logged_as {
@@ -99,7 +107,7 @@ impl Underway {
         report(self.from, None, post);
     }
 
-    fn abort(self, full: Box<Subject>, post: &mut Post) {
+    fn abort(self, full: Box<Refusal>, post: &mut Post) {
         for (shard, share) in self.shares {
             post.requests.push(shard, Request::Abort(share.room));
         }
@@ -114,14 +122,11 @@ impl Underway {
     }
 }
 
-/// `full` names the queue that stopped the move, if one did.
-fn report(to: Origin, full: Option<Box<Subject>>, post: &mut Post) {
+/// `full` says what stopped the move, if anything did.
+fn report(to: Origin, full: Option<Box<Refusal>>, post: &mut Post) {
     match to {
         Origin::Channel(channel) => {
-            post.answer(
-                Some(channel),
-                full.map_or(Ok(Answer::Done), |full| Err(Refusal::QueueFull(*full))),
-            );
+            post.answer(Some(channel), full.map_or(Ok(Answer::Done), |full| Err(*full)));
         }
         Origin::Queue(queue) => {
             post.requests

@@ -1,7 +1,7 @@
 //! Length limits. They count ready messages, those that wait for a retry, and body bytes.
 
 use super::{Queue, SHARE, Site};
-use crate::mail::{MessageId, Post, Room};
+use crate::mail::{Cargo, MessageId, Post, Room};
 use crate::store::Death;
 use crate::topology::Overflow;
 
@@ -27,6 +27,24 @@ impl Queue {
         }
         self.catch_up(site, post);
         self.fits(messages, bytes)
+    }
+
+    pub(super) fn has_room_for(
+        &mut self,
+        room: &Room,
+        cargo: Cargo,
+        site: &mut Site,
+        post: &mut Post,
+    ) -> bool {
+        let Room { messages, body_bytes, .. } = *room;
+        match cargo {
+            Cargo::DeadLetters if messages == 1 && self.could_never_take(body_bytes) => true,
+            // An operator who moves messages means to keep them, so no head is dropped for them.
+            Cargo::Chosen if self.stream.is_none() => {
+                self.fits(self.reserved.messages + messages, self.reserved.bytes + body_bytes)
+            }
+            _ => self.can_take(messages, body_bytes, site, post),
+        }
     }
 
     /// A dead letter would wait for ever for this much room, and hold up all the others.

@@ -31,7 +31,7 @@ impl Queue {
             self.backlog.add_lane(lane, &mut site.store);
         }
         let has_two_ranks = is_quorum && self.options.max_priority.is_none();
-        self.backlog.serve_two_to_one(has_two_ranks && self.last_lane == 1);
+        self.backlog.serve_two_to_one(has_two_ranks);
         self.consumers.set_single_active(self.options.single_active, is_quorum);
         if self.options.dead_letter_exchange.is_some() {
             self.dead_letters.get_or_insert_default();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::writer::{Scope, Writer};
-use super::{Change, Edit, Outcome};
+use super::{Change, Edit, Outcome, Policy};
 use crate::base::Refusal;
 
 impl Writer {
@@ -38,11 +38,18 @@ impl Scope<'_> {
             Edit::Permission(user, _) | Edit::TopicPermission { user, .. } => {
                 self.writer.topology.account(user)?;
             }
-            Edit::Policy(kind, _, policy) => {
-                policy.iter().try_for_each(|policy| policy.check(*kind))?;
-                let existed = self.edit(edit);
-                self.apply_policies();
-                return Ok(existed);
+            Edit::Policy(kind, name, new) => {
+                new.iter().try_for_each(|policy| policy.check(*kind))?;
+                let old = self.vhost().policies.get(&(*kind, name.clone())).cloned();
+                if old == *new {
+                    return Ok(old.is_some());
+                }
+                let vhost = self.vhost().name.clone();
+                self.writer
+                    .policies_changed
+                    .entry(vhost)
+                    .or_default()
+                    .extend(old.into_iter().chain(new.clone()));
             }
             Edit::Limit(..) => {}
             _ => unreachable!("exchanges, queues and bindings change by order"),
@@ -50,15 +57,20 @@ impl Scope<'_> {
         Ok(self.edit(edit))
     }
 
-    fn apply_policies(&mut self) {
+    /// Matches again whatever a policy that has come or gone fits.
+    pub(super) fn apply_policies(&mut self, changed: &[Arc<Policy>]) {
         let vhost = self.vhost();
-        let queues = vhost.queues().filter(|it| it.policies != vhost.policies_of_queue(it));
+        let is_touched = |name: &str, kind| changed.iter().any(|policy| policy.fits(name, kind));
+        let queues = vhost.queues().filter(|it| {
+            is_touched(&it.name, Some(it.kind())) && it.policies != vhost.policies_of_queue(it)
+        });
         let queues = queues.cloned().map(|mut spec| {
             vhost.govern_queue(Arc::make_mut(&mut spec));
             Edit::Queue(spec.name.clone(), Some(spec))
         });
-        let exchanges =
-            vhost.exchanges().filter(|it| it.policies != vhost.policies_for(&it.name, None));
+        let exchanges = vhost.exchanges().filter(|it| {
+            is_touched(&it.name, None) && it.policies != vhost.policies_for(&it.name, None)
+        });
         let exchanges = exchanges.cloned().map(|mut spec| {
             vhost.govern_exchange(Arc::make_mut(&mut spec));
             Edit::Exchange(spec.name.clone(), Some(spec))

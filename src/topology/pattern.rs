@@ -20,6 +20,12 @@ const SOURCE_LEN_MAX: usize = 16 << 10;
 /// A search that needs more steps than this finds nothing, so that none can stall a shard.
 const BACKTRACKS_MAX: usize = 20_000;
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, Refusal> {
         let pattern = Self { source: source.into(), regex: OnceLock::new() };

@@ -9,7 +9,7 @@ use super::{ExchangeSpec, Pattern, QueueSpec, QueueType, Vhost, age, queue_optio
 use crate::base::{Name, Refusal};
 use crate::message::{Table, TableBuf, Value};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub name: Name,
     pub pattern: Pattern,
@@ -98,7 +98,7 @@ impl Policy {
     }
 
     /// `None` is an exchange.
-    fn fits(&self, name: &str, kind: Option<QueueType>) -> bool {
+    pub(super) fn fits(&self, name: &str, kind: Option<QueueType>) -> bool {
         use QueueType::{Classic, Quorum, Stream};
         let fits_kind = matches!(
             (self.apply_to, kind),

@@ -1,8 +1,9 @@
 //! The one place where topology commands are checked and ordered.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::{Change, Command, Edit, Outcome, Topology, Vhost, VhostKey};
+use super::{Change, Command, Edit, Outcome, Policy, Topology, Vhost, VhostKey};
 use crate::base::{ConnectionId, Name, QueueId, Refusal, ShardId};
 
 /// Its model runs ahead of the shards', which see a change only once it is durable.
@@ -15,6 +16,8 @@ pub struct Writer {
     next_id: QueueId,
     /// What the current command has changed: each change, whether to store it, and its undoing.
     made: Vec<(Change, bool, Change)>,
+    /// By vhost, the policies that it has set or removed. They are applied once, at its end.
+    pub(super) policies_changed: BTreeMap<Name, Vec<Arc<Policy>>>,
 }
 
 #[derive(Debug)]
@@ -38,6 +41,7 @@ impl Writer {
             exclusive: BTreeMap::new(),
             next_id: QueueId::first_of_epoch(epoch),
             made: Vec::new(),
+            policies_changed: BTreeMap::new(),
         };
         definitions.iter().for_each(|change| drop(writer.apply(change)));
         writer
@@ -50,6 +54,9 @@ impl Writer {
     /// A command that is refused changes nothing.
     pub fn execute(&mut self, command: Command) -> Executed {
         let outcome = self.run(command);
+        for (vhost, changed) in std::mem::take(&mut self.policies_changed) {
+            self.within(&vhost).iter_mut().for_each(|scope| scope.apply_policies(&changed));
+        }
         let mut made = std::mem::take(&mut self.made);
         if outcome.is_err() {
             made.drain(..).rev().for_each(|(.., undoing)| drop(self.apply(&undoing)));

@@ -63,16 +63,50 @@ fn kill_during_a_move_leaves_each_message_in_one_place() {
 
 #[test]
 fn full_target_stops_the_move_and_nothing_is_lost() {
+    for overflow in ["reject-publish", "drop-head"] {
+        on_leveret(|broker| {
+            broker.fill("jobs", ["a", "b", "c", "d", "e"]);
+            let api = broker.api();
+            let arguments = json!({"x-max-length": 3, "x-overflow": overflow});
+            api.set("queues/VHOST/other", json!({"durable": true, "arguments": arguments}));
+
+            api.post(MOVE, json!({"queue": "other", "all": true}))
+                .refuses(400, &["after 3", "full"]);
+
+            assert_eq!(api.browse("other"), ["a", "b", "c"]);
+            assert_eq!(api.browse("jobs"), ["d", "e"]);
+        });
+    }
+}
+
+#[test]
+fn message_that_is_moved_out_and_back_is_no_duplicate() {
     on_leveret(|broker| {
-        broker.fill("jobs", ["a", "b", "c"]);
-        let api = broker.api();
-        let arguments = json!({"x-max-length": 2, "x-overflow": "reject-publish"});
-        api.set("queues/VHOST/other", json!({"durable": true, "arguments": arguments}));
+        let (api, mut client) = (broker.api(), broker.connect());
+        client.call(queue_with("jobs", [("x-message-deduplication", true.into())]));
+        client.publish_confirmed([to_queue("jobs", "a").id(1)]);
+        broker.fill("other", NOTHING);
 
-        api.post(MOVE, json!({"queue": "other", "all": true})).is(400);
+        api.post(MOVE, json!({"queue": "other", "all": true})).is(200);
+        api.post("queues/VHOST/other/messages/move", json!({"queue": "jobs", "all": true})).is(200);
+        client.publish_confirmed([to_queue("jobs", "again").id(1)]);
 
-        api.await_has("queues/VHOST/jobs", json!({"messages_unacknowledged": 0}));
-        assert_eq!([api.browse("other"), api.browse("jobs")].concat(), ["a", "b", "c"]);
+        assert_eq!(api.browse("jobs"), ["a"]);
+    });
+}
+
+#[test]
+fn redrive_does_not_follow_a_history_that_a_client_wrote() {
+    on_leveret(|broker| {
+        ["jobs", MORGUE].into_iter().for_each(|queue| broker.fill(queue, NOTHING));
+        let death = json!({"queue": "jobs", "exchange": "", "routing-keys": ["jobs"]});
+        let mut forged = letter(MORGUE, "forged");
+        forged["properties"] = json!({"headers": {"x-death": [death]}});
+        broker.api().post("exchanges/VHOST/amq.default/publish", forged).is(200);
+
+        let reply = broker.api().post(REDRIVE, json!({"all": true})).is(200);
+
+        assert_eq!(reply.json(), json!({"count": 0, "skipped": 1}));
     });
 }
 

@@ -164,3 +164,18 @@ fn guest_is_refused_under_a_name_that_is_not_the_loopbacks() {
         ann.with("Host", &rebound).read("whoami");
     });
 }
+
+#[test]
+fn only_a_payload_may_make_a_body_large() {
+    on_leveret(|broker| {
+        let (api, bulk) = (broker.api(), json!({"filler": vec![0; 200 * KIB]}));
+        broker.fill("jobs", NOTHING);
+        let publish = |letter| api.post("exchanges/VHOST/amq.default/publish", letter);
+        let mut padded = letter("jobs", "a");
+        padded["properties"] = json!({"headers": bulk});
+
+        api.put("queues/VHOST/wide", json!({"arguments": bulk})).refuses(400, &["262144 bytes"]);
+        publish(padded).refuses(400, &["262144 bytes"]);
+        publish(letter("jobs", &"x".repeat(4 * MIB))).is(200);
+    });
+}
