@@ -83,6 +83,8 @@ pub enum Answer {
     Withdrawn(Vec<Delivery>),
     /// The age of the oldest ready message.
     Oldest(Option<Duration>),
+    /// The id that each lane will give its next message.
+    Ends(Vec<MessageId>),
     /// The queue is reading its disk. Ask again shortly.
     Paging,
 }

@@ -125,6 +125,7 @@ pub enum Ask {
     /// Takes out messages that have been browsed.
     Withdraw(Box<[Sighting]>),
     Oldest,
+    Ends,
 }
 
 /// A look through a queue's ready messages, most urgent first.

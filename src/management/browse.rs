@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::call::Call;
 use super::failure::{Failure, Fallible, Reply};
-use super::messages::{Format, REPLY_BYTES_MAX};
+use super::listing::Rows;
+use super::messages::Format;
 use super::{Api, exchanges, json, queues};
 use crate::base::{Kind, QueueRef, Refusal, Right};
 use crate::mail::{Answer, Ask, Browse, MessageId, Move, Page, Sighting, Verdict};
@@ -43,11 +44,11 @@ pub async fn list_delayed(call: Call) -> Reply {
 }
 
 pub async fn delete(call: Call) -> Reply {
-    dispose(&call, &queues::find(&call, Some(Right::Read))?, |_, _| Fate::Vanish).await
+    dispose(&call, &*queues::find(&call, Some(Right::Read))?, |_, _| Fate::Vanish).await
 }
 
 pub async fn cancel_delayed(call: Call) -> Reply {
-    dispose(&call, &waiting_room(&call)?, |_, _| Fate::Vanish).await
+    dispose(&call, &*waiting_room(&call)?, |_, _| Fate::Vanish).await
 }
 
 pub async fn transfer(call: Call) -> Reply {
@@ -98,31 +99,26 @@ async fn show_page(call: &Call, queue: &QueueSpec, more: fn(&Sighting) -> Value)
     if count > COUNT_MAX {
         return Err(Failure::bad(format!("count must be at most {COUNT_MAX}")));
     }
-    let (mut rest, mut rows, mut bytes) = (Browse { from: START, skip, count }, Vec::new(), 0);
+    let (mut rest, mut rows) = (Browse { from: START, skip, count }, Rows::new(call));
     let prefix = id_prefix(&call.api, queue);
-    while rest.count > 0 && bytes < REPLY_BYTES_MAX {
+    while rest.count > 0 && !rows.are_enough() {
         let page = step(&call.api, queue, &mut rest).await?;
         for sighting in page.found {
-            let behind = page.ready.saturating_sub(skip + rows.len() as u64 + 1);
+            let behind = page.ready.saturating_sub(skip + rows.count as u64 + 1);
             let mut row = format.describe(&sighting.message, sighting.redelivered, behind);
             json::extend(
                 &mut row,
                 json!({"id": format!("{prefix}{}", sighting.id.0), "age_ms": sighting.age.as_millis() as u64}),
             );
             json::extend(&mut row, more(&sighting));
-            bytes += format.weight(&sighting.message);
             rows.push(row);
         }
     }
-    call.show(rows.into())
+    rows.reply()
 }
 
 /// Gives each chosen message its fate, in batches that are each all or nothing.
-async fn dispose(
-    call: &Call,
-    queue: &Arc<QueueSpec>,
-    fate: impl Fn(&Message, &Vhost) -> Fate,
-) -> Reply {
+async fn dispose(call: &Call, queue: &QueueSpec, fate: impl Fn(&Message, &Vhost) -> Fate) -> Reply {
     let (mut count, mut skipped, mut batch_max) = (0, 0, u64::MAX);
     for (mut rest, last) in chosen(call, queue).await? {
         while rest.count > 0 && rest.from <= last {
@@ -191,7 +187,7 @@ async fn carry_out(
 }
 
 /// The looks that cover the messages that the body chooses, each with the last id that it may take.
-async fn chosen(call: &Call, queue: &Arc<QueueSpec>) -> Fallible<Vec<(Browse, MessageId)>> {
+async fn chosen(call: &Call, queue: &QueueSpec) -> Fallible<Vec<(Browse, MessageId)>> {
     let fields = call.fields()?;
     let prefix = id_prefix(&call.api, queue);
     let id = |id: &Value| id.as_str()?.strip_prefix(&prefix)?.parse().ok().map(MessageId);
@@ -212,8 +208,16 @@ async fn chosen(call: &Call, queue: &Arc<QueueSpec>) -> Fallible<Vec<(Browse, Me
                 .collect())
         }
         (None, true) => {
-            let count = call.api.queue_reports(std::slice::from_ref(queue), |it| it.ready).await[0];
-            Ok(vec![(Browse { from: START, skip: 0, count }, MessageId(u64::MAX))])
+            let Answer::Ends(ends) = call.api.ask(queue.reference(), Ask::Ends).await? else {
+                return Err(Refusal::NotFound(queue.subject()).into());
+            };
+            let look = |end: MessageId| {
+                (
+                    Browse { from: MessageId::new(end.lane(), 0), skip: 0, count: end.seq() },
+                    MessageId(end.0 - 1),
+                )
+            };
+            Ok(ends.into_iter().filter(|end| end.seq() > 0).map(look).collect())
         }
         _ => Err(Failure::bad("give either ids, or all as true")),
     }

@@ -25,7 +25,6 @@ pub struct DefinitionsFile {
 }
 
 /// The commands of an import, each with the place in the file that it came from.
-#[derive(Default)]
 struct Plan {
     commands: Vec<Command>,
     places: Vec<String>,
@@ -145,7 +144,11 @@ impl Plan {
                 SECTIONS.join(", ")
             )));
         }
-        let mut plan = Self::default();
+        let mut steps = Vec::new();
+        if let (Some(vhost), Some(_)) = (into, file.get("metadata")) {
+            let change = vhosts::change(vhost, &file.object("metadata")?, topology);
+            steps.push((Command::Set(change.map_err(|it| it.at("metadata"))?), "metadata".into()));
+        }
         for section in &SECTIONS[if into.is_some() { FIRST_OF_VHOST } else { 0 }..] {
             for (index, entry) in
                 file.read(section, "a list", Value::as_array)?.into_iter().flatten().enumerate()
@@ -159,12 +162,16 @@ impl Plan {
                 for command in
                     Fields::of(entry.clone()).and_then(read).map_err(|it| it.at(&place))?
                 {
-                    plan.commands.push(command);
-                    plan.places.push(place.clone());
+                    steps.push((command, place.clone()));
                 }
             }
         }
-        Ok(plan)
+        // A vhost may have been given a limit that it was already over.
+        steps.sort_by_key(|(it, _)| {
+            matches!(it, Command::Set(Change::In(_, Edit::Limit(_, Some(_)))))
+        });
+        let (commands, places) = steps.into_iter().unzip();
+        Ok(Self { commands, places })
     }
 }
 
@@ -221,6 +228,13 @@ fn read(
                 true => Ok(Vec::new()),
                 false => order(Order::DeclareQueue(queue)),
             }
+        }
+        _ if matches!(entry.required("source")?, "amq.rabbitmq.event" | "amq.rabbitmq.log") => {
+            tracing::warn!(
+                source = entry.required("source")?,
+                "not importing a binding from an exchange of RabbitMQ's own"
+            );
+            Ok(Vec::new())
         }
         _ => {
             let to = Name::declared(&entry.name("destination")?);

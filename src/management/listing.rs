@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::call::Call;
 use super::failure::{Failure, Fallible, Reply};
@@ -21,6 +21,13 @@ pub struct Listing<'a> {
     filtered: usize,
 }
 
+/// A JSON list that is written as it grows. Kept as values, rows could take a hundred times the room.
+pub struct Rows<'a> {
+    columns: Option<&'a String>,
+    text: String,
+    pub count: usize,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, PartialOrd)]
 pub enum SortKey {
     #[default]
@@ -31,6 +38,7 @@ pub enum SortKey {
 
 const PAGE_SIZE: usize = 100;
 const PAGE_SIZE_MAX: usize = 500;
+const MESSAGES_BYTES_MAX: usize = 32 << 20;
 /// Other requests get a turn after this many rows.
 const ROWS_AT_ONCE: usize = 256;
 
@@ -128,30 +136,57 @@ impl<'a> Listing<'a> {
     }
 
     pub async fn reply<T>(&self, rows: Vec<T>, render: impl Fn(T) -> Value) -> Reply {
-        let (mut body, end) = match self.page {
-            None => ("[".to_owned(), "]"),
-            Some(page) => {
-                let (Self { page_size, total, filtered, .. }, pages) = (self, self.page_count());
-                let counts = format!(
-                    r#""page":{page},"page_size":{page_size},"page_count":{pages},"total_count":{total},"filtered_count":{filtered},"item_count":{}"#,
-                    rows.len()
-                );
-                (format!(r#"{{{counts},"items":["#), "]}")
-            }
-        };
-        for (index, row) in (1..).zip(rows) {
-            body += if index > 1 { "," } else { "" };
-            body += &trim_to_columns(render(row), self.call.query.get("columns")).to_string();
-            if index % ROWS_AT_ONCE == 0 {
+        let mut items = Rows::new(self.call);
+        for row in rows {
+            items.push(render(row));
+            if items.count.is_multiple_of(ROWS_AT_ONCE) {
                 tokio::task::yield_now().await;
             }
         }
-        Ok(([(CONTENT_TYPE, "application/json")], body + end).into_response())
+        let Some(page) = self.page else { return items.reply() };
+        let counts = json!({
+            "page": page,
+            "page_size": self.page_size,
+            "page_count": self.page_count(),
+            "total_count": self.total,
+            "filtered_count": self.filtered,
+            "item_count": items.count,
+        });
+        json_reply(format!(
+            r#"{},"items":[{}]}}"#,
+            counts.to_string().trim_end_matches('}'),
+            items.text
+        ))
     }
 
     fn page_count(&self) -> usize {
         self.filtered.div_ceil(self.page_size)
     }
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(call: &'a Call) -> Self {
+        Self { columns: call.query.get("columns"), text: String::new(), count: 0 }
+    }
+
+    pub fn push(&mut self, row: Value) {
+        self.text += if self.count > 0 { "," } else { "" };
+        self.text += &trim_to_columns(row, self.columns).to_string();
+        self.count += 1;
+    }
+
+    /// Whether a list of messages should end here.
+    pub fn are_enough(&self) -> bool {
+        self.text.len() >= MESSAGES_BYTES_MAX
+    }
+
+    pub fn reply(self) -> Reply {
+        json_reply(format!("[{}]", self.text))
+    }
+}
+
+fn json_reply(body: String) -> Reply {
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 impl SortKey {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::failure::{Failure, Fallible, Reply};
 use super::fields::{Fields, missing};
+use super::listing::Rows;
 use super::{Api, exchanges, json, lock, queues};
 use crate::amqp091::check_content;
 use crate::amqp091::frame::ContentHeader;
@@ -21,9 +22,6 @@ pub struct Format {
     pub always_base64: bool,
     pub truncate: usize,
 }
-
-/// A list of messages ends once it has this much in it.
-pub const REPLY_BYTES_MAX: usize = 32 << 20;
 
 pub async fn publish(call: Call) -> Reply {
     let (api, message) =
@@ -59,21 +57,20 @@ pub async fn get(call: Call) -> Reply {
     let truncate = fields.int("truncate")?.and_then(|len| len.try_into().ok());
     let format = Format::new(Some(fields.required("encoding")?), truncate)?;
 
-    let (mut rows, mut changes, mut bytes) = (Vec::new(), Move::default(), 0);
-    while (rows.len() as i64) < count && bytes < REPLY_BYTES_MAX {
+    let (mut rows, mut changes) = (Rows::new(&call), Move::default());
+    while (rows.count as i64) < count && !rows.are_enough() {
         let got = api.ask(spec.reference(), Ask::Get { no_ack: false }).await;
         let (delivery, remaining) = match got {
             Ok(Answer::Got { delivery, remaining }) => (delivery, remaining),
-            Err(refusal) if rows.is_empty() => return Err(refusal.into()),
+            Err(refusal) if rows.count == 0 => return Err(refusal.into()),
             _ => break,
         };
         lock(&api.traffic).count_delivery(false, true, delivery.redelivered);
-        bytes += format.weight(&delivery.message);
         rows.push(format.describe(&delivery.message, delivery.redelivered, remaining.into()));
         changes.settle(delivery.settlement(verdict));
     }
     api.commit(changes).await?;
-    call.show(rows.into())
+    rows.reply()
 }
 
 impl Api {
@@ -95,11 +92,6 @@ impl Format {
             Some(_) => return Err(Failure::bad("encoding must be auto or base64")),
         };
         Ok(Self { always_base64, truncate: truncate.unwrap_or(usize::MAX) })
-    }
-
-    /// About how much of a reply the message takes.
-    pub fn weight(self, message: &Message) -> usize {
-        message.weight() - message.body().len().saturating_sub(self.truncate)
     }
 
     pub fn describe(self, message: &Message, redelivered: bool, remaining: u64) -> Value {

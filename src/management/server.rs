@@ -1,5 +1,6 @@
 //! Accepts HTTP connections: on the ports, and on the socket in the data directory.
 
+use std::collections::VecDeque;
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -27,7 +28,7 @@ pub struct Listeners {
     local: Option<UnixListener>,
 }
 
-/// For each port. More wait in the kernel's queue, so that they cannot use up the descriptors.
+/// For each port. Past it the oldest is closed, so that stuck clients cannot shut others out.
 const CONNECTIONS_MAX: usize = 256;
 /// How long a connection may be silent before or between requests.
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -65,21 +66,24 @@ pub fn start(listeners: Listeners, api: &Arc<Api>) {
 }
 
 async fn accept_all(listener: TcpListener, protocol: Protocol, api: Arc<Api>, router: Router) {
-    let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
         let (stream, peer) = patiently(|| listener.accept()).await;
+        open.retain(|connection| !connection.is_finished());
+        if open.len() == CONNECTIONS_MAX {
+            open.pop_front().inspect(|oldest| oldest.abort());
+        }
         let tls = api.tls.as_ref().filter(|_| protocol.is_tls()).map(|tls| tls.current().http);
         let (source, router) = (Source::Network(peer.ip().to_canonical()), router.clone());
         let handshake_time = api.shards.config().limits.handshake_time;
-        tokio::spawn(async move {
-            let _place = place;
+        open.push_back(tokio::spawn(async move {
             let Some(tls) = tls else { return serve(stream, source, router).await };
             if let Ok(Ok(stream)) =
                 timeout(handshake_time, TlsAcceptor::from(tls).accept(stream)).await
             {
                 serve(stream, source, router).await;
             }
-        });
+        }));
     }
 }
 

@@ -93,6 +93,9 @@ pub fn change(name: &str, fields: &Fields, topology: &Topology) -> Fallible<Chan
         (Some(_), _) => return Err(Failure::bad("give a password or a password_hash, not both")),
         (None, None) => old.map(|user| user.password.clone()).unwrap_or_default(),
     };
+    if !password.is_well_formed() {
+        return Err(Failure::bad("password_hash has the wrong length for its hashing_algorithm"));
+    }
     let user = User::new(password, fields.tags("tags")?.ok_or_else(|| missing("tags"))?);
     Ok(Change::User(short("a user's name", name)?, Some(Arc::new(user))))
 }

@@ -68,6 +68,7 @@ impl Queue {
             }
             Ask::Browse(browse) => Ok(Answer::Page(self.browse(*browse, site))),
             Ask::Withdraw(chosen) => Ok(self.take_chosen(chosen, site)),
+            Ask::Ends => Ok(Answer::Ends(self.ends(site))),
             Ask::Oldest => Ok(self.oldest(site).map_or(Answer::Paging, |at| {
                 Answer::Oldest((at != Time::NEVER).then(|| site.now.since(at)))
             })),

@@ -99,6 +99,13 @@ impl Queue {
         Ok(oldest)
     }
 
+    pub(super) fn ends(&self, site: &Site) -> Vec<MessageId> {
+        self.backlog
+            .lanes()
+            .map(|(index, lane)| MessageId::new(index, site.store.next_seq(lane)))
+            .collect()
+    }
+
     fn first_ready_from(&self, from: MessageId, site: &Site) -> Option<MessageId> {
         let starts = (0..=from.lane().min(self.last_lane))
             .rev()

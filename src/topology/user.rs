@@ -58,6 +58,10 @@ impl Password {
         Self { hashing, hash: [&salt[..], &hashing.digest(&salt, password)].concat() }
     }
 
+    pub fn is_well_formed(&self) -> bool {
+        self.hash.is_empty() || self.hash.len() == SALT_LEN + self.hashing.digest(&[], &[]).len()
+    }
+
     pub fn admits(&self, password: &[u8]) -> bool {
         let Some((salt, digest)) = self.hash.split_at_checked(SALT_LEN) else { return false };
         !password.is_empty() && self.hashing.digest(salt, password).ct_eq(digest).into()

@@ -248,3 +248,29 @@ fn bad_or_missing_file_stops_the_start() {
         assert!(refusal().contains("definitions.json"));
     });
 }
+
+#[test]
+fn vhost_that_is_over_its_limit_is_restored_with_its_metadata() {
+    on_leveret(|broker| {
+        let (api, copy) = (broker.api(), broker.add_vhost("copy").api());
+        ["a", "b"].into_iter().for_each(|queue| broker.fill(queue, NOTHING));
+        api.set("vhost-limits/VHOST/max-queues", json!({"value": 1}));
+        let mut export = api.read("definitions/VHOST");
+        let event = json!({"source": "amq.rabbitmq.event", "destination": "a", "destination_type": "queue"});
+        export["bindings"] = json!([event]);
+
+        copy.post("definitions/VHOST", export).is(204);
+
+        assert_eq!(copy.list("queues/VHOST", "name"), ["a", "b"]);
+        assert_eq!(copy.read("vhost-limits/VHOST")[0]["value"], json!({"max-queues": 1}));
+        assert_eq!(copy.read("vhosts/VHOST")["description"], "Default virtual host");
+    });
+}
+
+#[test]
+fn hash_of_the_wrong_length_is_refused() {
+    on_leveret(|broker| {
+        let users = json!({"users": [{"name": "ann", "password_hash": "AAAA", "tags": ""}]});
+        broker.api().post("definitions", users).refuses(400, &["users[0] (ann)", "length"]);
+    });
+}

@@ -62,6 +62,25 @@ fn kill_during_a_move_leaves_each_message_in_one_place() {
 }
 
 #[test]
+fn moving_all_leaves_what_comes_meanwhile_however_much_others_take() {
+    const COUNT: u64 = 5000;
+    on_leveret(|broker| {
+        broker.fill("jobs", (0..COUNT).map(|number| number.to_string()));
+        broker.fill("other", NOTHING);
+        let (api, mut client) = (broker.api(), broker.connect());
+
+        let mover =
+            thread::spawn(move || api.post(MOVE, json!({"queue": "other", "all": true})).is(200));
+        eventually("the move has begun", || client.ready("other") > 0);
+        client.call(purge("jobs"));
+        client.publish_confirmed([to_queue("jobs", "new")]);
+        mover.join().unwrap();
+
+        assert_eq!(client.drain("jobs"), ["new"]);
+    });
+}
+
+#[test]
 fn full_target_stops_the_move_and_nothing_is_lost() {
     for overflow in ["reject-publish", "drop-head"] {
         on_leveret(|broker| {

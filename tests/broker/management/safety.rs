@@ -1,5 +1,7 @@
 //! The first administrator, secrets, and web pages on other origins.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, thread};
@@ -177,5 +179,20 @@ fn only_a_payload_may_make_a_body_large() {
         api.put("queues/VHOST/wide", json!({"arguments": bulk})).refuses(400, &["262144 bytes"]);
         publish(padded).refuses(400, &["262144 bytes"]);
         publish(letter("jobs", &"x".repeat(4 * MIB))).is(200);
+    });
+}
+
+#[test]
+fn stuck_connections_do_not_shut_the_port() {
+    on_leveret(|broker| {
+        let stick = |_| {
+            let mut socket = TcpStream::connect(broker.http).unwrap();
+            let guest = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
+            write!(socket, "PUT /api/vhosts/v HTTP/1.1\r\n{guest}\r\nContent-Length: 9\r\n\r\n")
+                .unwrap();
+            socket
+        };
+        let _stuck: Vec<_> = (0..300).map(stick).collect();
+        broker.api().get("whoami").is(200);
     });
 }
