@@ -7,9 +7,12 @@ mod contest;
 mod interrupt;
 mod load;
 mod perftest;
+mod plan;
 mod process;
+mod report;
 mod run;
 mod units;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 enum Command {
     /// Put a load on any AMQP 0-9-1 broker
     Run(Box<run::Command>),
+    /// Find the rate that a broker holds for a workload, and size a deployment from it
+    Plan(Box<plan::Command>),
     /// Measure Leveret and RabbitMQ on the standard workloads
     Compare(compare::Command),
     /// Measure Leveret and RabbitMQ with RabbitMQ's PerfTest
@@ -44,6 +49,7 @@ fn dispatch() -> Result<()> {
     allow_many_connections()?;
     match command {
         Command::Run(command) => command.run(),
+        Command::Plan(command) => command.run(),
         Command::Compare(command) => command.run(),
         Command::Perftest(command) => command.run(),
     }

@@ -3,14 +3,14 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::param::clock_ticks_per_second;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::interrupt;
+use crate::usage::Usage;
 
 /// The longest that a wait goes without looking for an interrupt.
 const WAKE_INTERVAL: Duration = Duration::from_millis(100);
@@ -63,20 +63,12 @@ impl Process {
         Ok(())
     }
 
-    /// User and system time so far, over all threads.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let ticks = parse_cpu_ticks(&self.read_proc("stat")?).context("no CPU time in /proc")?;
-        Ok(ticks as f64 / clock_ticks_per_second() as f64)
+        Usage(self.id()).cpu_seconds()
     }
 
-    /// Resident memory that no file backs, which the kernel therefore cannot take away.
     pub fn anonymous_bytes(&self) -> Result<f64> {
-        let bytes = parse_anonymous_bytes(&self.read_proc("status")?);
-        Ok(bytes.context("the process has exited")? as f64)
-    }
-
-    fn read_proc(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id()))?)
+        Usage(self.id()).anonymous_bytes()
     }
 }
 
@@ -112,35 +104,4 @@ pub fn pause(span: Duration) -> Result<()> {
         thread::sleep(left.min(WAKE_INTERVAL));
     }
     Ok(())
-}
-
-fn parse_cpu_ticks(stat: &str) -> Option<u64> {
-    // The second field is a name in parentheses, which may itself hold spaces and parentheses.
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).map(str::parse::<u64>);
-    let (user, system) = (fields.next()?.ok()?, fields.next()?.ok()?);
-    Some(user + system)
-}
-
-fn parse_anonymous_bytes(status: &str) -> Option<u64> {
-    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-    Some(field.strip_suffix("kB")?.trim().parse::<u64>().ok()? * 1024)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cpu_time_is_found_whatever_the_process_is_called() {
-        let stat = "42 (a (b) c) S 1 42 42 0 -1 4194560 900 0 3 0 250 75 11 12 20 0 4 0 1000";
-
-        assert_eq!(parse_cpu_ticks(stat), Some(325));
-    }
-
-    #[test]
-    fn only_anonymous_memory_counts() {
-        let status = "VmRSS:\t   9000 kB\nRssAnon:\t   2000 kB\nRssFile:\t   7000 kB\n";
-
-        assert_eq!(parse_anonymous_bytes(status), Some(2_048_000));
-    }
 }

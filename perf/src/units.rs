@@ -39,7 +39,15 @@ pub fn time(seconds: f64) -> String {
 }
 
 pub fn bytes(bytes: f64) -> String {
-    scaled(bytes, &[" B", " KB", " MB", " GB"])
+    scaled(bytes, &[" B", " KB", " MB", " GB", " TB"])
+}
+
+/// Puts commas between the thousands.
+pub fn grouped(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
 }
 
 /// Rounds to three significant digits, or to a whole number if that keeps more.
@@ -74,6 +82,7 @@ mod tests {
         assert_eq!(time(0.000_045_6), "45.6 µs");
         assert_eq!(time(3800.0), "3800 s");
         assert_eq!(bytes(122e6), "122 MB");
+        assert_eq!(grouped(45_000_070), "45,000,070");
     }
 
     #[test]

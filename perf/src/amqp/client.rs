@@ -272,5 +272,7 @@ fn client_properties() -> FieldTable {
 
 fn describe_broker(properties: &FieldTable) -> String {
     let text = |name: &str| Some(properties.inner().get(name)?.as_long_string()?.to_string());
-    ["product", "version"].into_iter().filter_map(text).collect::<Vec<_>>().join(" ")
+    // Leveret's `version` is that of the RabbitMQ which it stands in for.
+    let version = text("leveret_version").or_else(|| text("version"));
+    text("product").into_iter().chain(version).collect::<Vec<_>>().join(" ")
 }

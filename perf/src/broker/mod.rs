@@ -1,6 +1,7 @@
 //! Starts a broker of our own on loopback, with an empty data directory, and watches its process.
 
 mod leveret;
+mod programs;
 mod rabbitmq;
 
 use std::fs;
@@ -12,7 +13,7 @@ use clap::ValueEnum;
 
 use crate::amqp::Client;
 use crate::process::Process;
-pub use rabbitmq::install as install_rabbitmq;
+pub use programs::Programs;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Kind {
@@ -58,6 +59,15 @@ impl Launcher {
         Ok(Broker { launcher: self, server: self.spawn(&data.0)?, data })
     }
 
+    /// Where it runs and with what settings, for a report.
+    pub fn describe(&self) -> String {
+        let settings = match self.settings.as_slice() {
+            [] => "default settings".to_owned(),
+            settings => settings.join(", "),
+        };
+        format!("on CPUs {:?}, with {settings}", self.cpus)
+    }
+
     fn spawn(&self, data: &Path) -> Result<Server> {
         let name = self.kind.name();
         let log_path = self.directory.join(name.to_lowercase()).with_extension("log");
@@ -77,6 +87,10 @@ impl Broker<'_> {
 
     pub fn connect(&self) -> Result<Client> {
         Client::connect(&self.address().into())
+    }
+
+    pub fn data_directory(&self) -> &Path {
+        &self.data.0
     }
 
     pub fn process(&self) -> &Process {

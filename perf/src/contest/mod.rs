@@ -5,18 +5,16 @@ mod score;
 mod table;
 
 use std::fs;
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
 use crate::amqp::Refusal;
-use crate::broker::{Kind, Launcher, install_rabbitmq};
+use crate::broker::{Kind, Launcher, Programs};
 use crate::{interrupt, process};
 pub use score::{Metric, Sample, Target, Unit, median_by};
 use score::{Outcome, Row};
-
-const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
 #[derive(Args)]
 pub struct Contest {
@@ -32,18 +30,8 @@ pub struct Contest {
     /// Runs to take the median of
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..), value_name = "N")]
     rounds: u32,
-    /// Leveret's binary
-    #[arg(long, default_value = "target/release/leveret", value_name = "PATH")]
-    leveret: PathBuf,
-    /// A setting for Leveret
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    settings: Vec<String>,
-    /// RabbitMQ's rabbitmq-server script [default: install one from conda-forge]
-    #[arg(long, value_name = "PATH")]
-    rabbitmq: Option<PathBuf>,
-    /// Where data, logs and downloads go; must be on a disk
-    #[arg(long, default_value = "target/perf", value_name = "DIR")]
-    dir: PathBuf,
+    #[command(flatten)]
+    pub programs: Programs,
     /// Also write every round's figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -145,23 +133,11 @@ impl Contest {
         rows
     }
 
-    /// Creates the working directory, and returns its absolute path.
-    pub fn directory(&self) -> Result<PathBuf> {
-        let shown = self.dir.display();
-        fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {shown}"))?;
-        ensure!(
-            rustix::fs::statfs(&self.dir)?.f_type != TMPFS_MAGIC,
-            "{shown} is in memory, where a sync costs nothing; choose a disk with --dir"
-        );
-        Ok(self.dir.canonicalize()?)
-    }
-
     pub fn only_lists(&self) -> bool {
         self.list
     }
 
     fn benches(&self) -> Result<Vec<Bench>> {
-        let directory = self.directory()?;
         let cpus = process::allowed_cpus()?;
         let &[broker_cpu, generator_cpu] = cpus
             .first_chunk()
@@ -169,20 +145,7 @@ impl Contest {
         eprintln!("broker on CPU {broker_cpu}, generator on CPU {generator_cpu}");
 
         let bench = |&kind: &Kind| {
-            let (program, remedy) = match (kind, &self.rabbitmq) {
-                (Kind::Leveret, _) => (self.leveret.clone(), "build it, or name it with --leveret"),
-                (Kind::Rabbitmq, Some(program)) => (program.clone(), "check --rabbitmq"),
-                (Kind::Rabbitmq, None) => (install_rabbitmq(&directory)?, "delete its directory"),
-            };
-            ensure!(program.is_file(), "there is no {}; {remedy}", program.display());
-            let launcher = Launcher {
-                kind,
-                program: path::absolute(program)?,
-                cpus: vec![broker_cpu],
-                settings: self.settings.clone(),
-                plugins: &[],
-                directory: directory.clone(),
-            };
+            let launcher = self.programs.launcher(kind, vec![broker_cpu])?;
             Ok(Bench { launcher, generator_cpu, cpus: cpus.clone() })
         };
         self.brokers.iter().map(bench).collect()

@@ -1,5 +1,7 @@
 //! A consuming connection, with a subscription for each of its queues.
 
+use std::collections::VecDeque;
+
 use amq_protocol::protocol::{AMQPClass, basic};
 use anyhow::{Context, Result, bail};
 
@@ -23,6 +25,10 @@ pub struct Consumer {
     quota_left: u64,
     /// A run that publishes nothing times the messages of other runs instead of its own.
     times_other_runs: bool,
+    /// How long each message is worked on.
+    work: Option<Nanos>,
+    /// Deliveries in hand, and when the work on each ends. The prefetch bounds them.
+    in_hand: VecDeque<(Nanos, Delivery)>,
 }
 
 impl Consumer {
@@ -36,6 +42,8 @@ impl Consumer {
             last_tag: 0,
             quota_left: options.cmessages.unwrap_or(u64::MAX),
             times_other_runs: options.producers == 0,
+            work: options.consumer_latency.map(|micros| Nanos::from(micros) * 1_000),
+            in_hand: VecDeque::new(),
         }
     }
 
@@ -71,7 +79,13 @@ impl Consumer {
     ) -> Result<()> {
         while let Some(event) = self.link.next_event(&mut input)? {
             match event {
-                Event::Delivery(delivery) => self.receive(delivery, now, meter, audit)?,
+                Event::Delivery(delivery) => match self.work {
+                    None => self.receive(delivery, now, meter, audit)?,
+                    Some(work) => {
+                        let starts = self.in_hand.back().map_or(now, |&(ends, _)| ends.max(now));
+                        self.in_hand.push_back((starts + work, delivery));
+                    }
+                },
                 Event::Method(method) if is_consume_ok(&method) && !self.is_subscribed() => {
                     self.subscriptions_pending -= 1;
                 }
@@ -81,11 +95,24 @@ impl Consumer {
         Ok(())
     }
 
+    pub fn work_ends(&self) -> Option<Nanos> {
+        self.in_hand.front().map(|&(ends, _)| ends)
+    }
+
+    /// Counts the messages whose work has ended. Their latency runs up to when it began.
+    pub fn finish_work(&mut self, now: Nanos, meter: &mut Meter, audit: &mut Audit) -> Result<()> {
+        while let Some((ends, delivery)) = self.in_hand.pop_front_if(|(ends, _)| *ends <= now) {
+            self.receive(delivery, ends - self.work.unwrap_or(0), meter, audit)?;
+        }
+        Ok(())
+    }
+
     /// Acknowledges what was counted, and leaves the rest to be requeued.
     pub fn close(&mut self) {
         if self.unacked > 0 {
             self.ack();
         }
+        self.in_hand.clear();
         self.link.close();
     }
 

@@ -37,6 +37,8 @@ pub struct Engine<'a> {
     meter: Meter,
     audit: Audit,
     publishing: bool,
+    /// When the producers' schedules began.
+    started: Option<Nanos>,
     /// Producers take turns, so that all get a share of the cap on messages in flight.
     next_producer: usize,
     warmup_ends: Option<Nanos>,
@@ -69,6 +71,7 @@ impl<'a> Engine<'a> {
             meter: Meter::new(clock.now()),
             audit: Audit::new(run),
             publishing: false,
+            started: None,
             next_producer: 0,
             warmup_ends: None,
             time_limit: None,
@@ -108,8 +111,8 @@ impl<'a> Engine<'a> {
     }
 
     fn start(&mut self) {
-        // With nothing to publish, the run began with its first subscription.
-        if !self.fleet.producers.is_empty() {
+        // A run that drains a backlog began with its first subscription.
+        if !self.fleet.producers.is_empty() && self.options.catch_up.is_none() {
             self.open_window();
         }
         let now = self.clock.now();
@@ -121,6 +124,7 @@ impl<'a> Engine<'a> {
             let phase = index as f64 / count;
             producer.schedule = self.options.rate.map(|rate| Schedule::new(now, rate, phase));
         }
+        self.started = Some(now);
         self.publishing = true;
     }
 
@@ -164,8 +168,10 @@ impl<'a> Engine<'a> {
         }
         let producers = if self.room() > 0 { self.fleet.producers.as_slice() } else { &[] };
         let sends = producers.iter().filter_map(Producer::next_due);
-        let sends = sends.map(|due| due.saturating_sub(SPIN));
+        let work = self.fleet.consumers.iter().filter_map(Consumer::work_ends);
         sends
+            .chain(work)
+            .map(|due| due.saturating_sub(SPIN))
             .chain(self.warmup_ends)
             .chain(self.time_limit)
             .fold(self.meter.second_ends(), Nanos::min)
@@ -177,6 +183,12 @@ impl<'a> Engine<'a> {
             let input = consumer.link.read(&mut self.scratch)?;
             consumer.handle(input, self.clock.now(), &mut self.meter, &mut self.audit)?;
             consumer.link.flush();
+        }
+        if self.options.consumer_latency.is_some() {
+            let now = self.clock.now();
+            for consumer in &mut self.fleet.consumers {
+                consumer.finish_work(now, &mut self.meter, &mut self.audit)?;
+            }
         }
         for producer in self.fleet.producers.iter_mut().filter(|p| p.link.readable()) {
             let input = producer.link.read(&mut self.scratch)?;
@@ -219,9 +231,23 @@ impl<'a> Engine<'a> {
         if self.warmup_ends.take_if(|at| now >= *at).is_some() && self.window.is_none() {
             self.open_window();
         }
-        if self.time_limit.take_if(|at| now >= *at).is_some() || interrupt::requested() {
+        if self.time_limit.take_if(|at| now >= *at).is_some()
+            || interrupt::requested()
+            || self.has_caught_up(now)
+            || self.options.blocked_seconds_max.is_some_and(|most| self.blocked_seconds >= most)
+        {
             self.close_window();
         }
+    }
+
+    /// Goes by the schedule rather than by what was sent, since a broker may hold producers back.
+    fn has_caught_up(&self, now: Nanos) -> bool {
+        let (Some(goal), Some(started)) = (self.options.catch_up, self.started) else {
+            return false;
+        };
+        let seconds = (now - started).saturating_sub(nanos(goal.lag)) as f64 / 1e9;
+        let rate = self.options.rate.unwrap_or(0.0) * f64::from(self.options.producers);
+        self.meter.counts.received >= (goal.backlog + (rate * seconds) as u64) * self.fleet.copies
     }
 
     fn open_window(&mut self) {
@@ -303,6 +329,7 @@ impl<'a> Engine<'a> {
         Report {
             broker: self.fleet.broker.clone(),
             totals,
+            wire_bytes: self.fleet.links().map(|link| link.wire_bytes).sum(),
             window,
             delivery_latency: self.meter.delivery_latency.percentiles(),
             confirm_latency: self.meter.confirm_latency.percentiles(),

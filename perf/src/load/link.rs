@@ -15,6 +15,8 @@ pub struct Link {
     /// The reason given, while the broker blocks publishing.
     pub blocked: Option<String>,
     pub state: State,
+    /// Read and written so far.
+    pub wire_bytes: u64,
     socket: TcpStream,
     decoder: Decoder,
     /// The start of a frame whose end has not arrived.
@@ -39,6 +41,7 @@ impl Link {
             outgoing: Vec::new(),
             blocked: client.blocked,
             state: State::Open,
+            wire_bytes: 0,
             socket: TcpStream::from_std(client.socket),
             decoder: client.decoder,
             unread: client.unread,
@@ -85,6 +88,7 @@ impl Link {
         // A short read emptied the socket, which spares a call just to hear `WouldBlock`. The
         // exception is a hang-up behind the data, for which no further event will come.
         self.readable = length == free.len() || self.hung_up;
+        self.wire_bytes += length as u64;
         Ok(&scratch[..self.unread.len() + length])
     }
 
@@ -116,6 +120,7 @@ impl Link {
                 Err(_) => (self.writable, self.readable, self.hung_up) = (false, true, true),
             }
         }
+        self.wire_bytes += written as u64;
         written
     }
 

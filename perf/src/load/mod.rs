@@ -24,7 +24,8 @@ use anyhow::Result;
 use crate::amqp::Client;
 use engine::Engine;
 use fleet::Fleet;
-pub use options::{Options, expand_perftest_flags, parse_table};
+pub use latency::Percentiles;
+pub use options::{CatchUp, Options, expand_perftest_flags, parse_table};
 pub use report::{Report, Second};
 
 /// What an observer hears during a run. It is called on the generator's thread, so it must be quick.

@@ -63,6 +63,10 @@ pub struct Options {
     /// Prefetch of each subscription [default: no limit, or 200 on a stream]
     #[arg(short, long, value_name = "N")]
     pub qos: Option<u16>,
+    /// Time that a consumer works on each message, one after another, before it acknowledges
+    #[arg(short = 'L', long, requires = "qos", value_name = "MICROSECONDS")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub consumer_latency: Option<u32>,
     /// Arguments of basic.consume (-ca)
     #[arg(long, value_parser = parse_table, value_name = "KEY=VALUE,...")]
     pub consumer_args: Option<FieldTable>,
@@ -111,6 +115,21 @@ pub struct Options {
     #[arg(short, long, requires = "named")]
     #[arg(conflicts_with_all = ["queue_args", "auto_delete"])]
     pub predeclared: bool,
+
+    /// Stop once the consumers have caught up with the producers' schedule.
+    #[arg(skip)]
+    pub catch_up: Option<CatchUp>,
+    /// Stop once the broker has blocked publishing for this long in all.
+    #[arg(skip)]
+    pub blocked_seconds_max: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CatchUp {
+    /// Messages that were published before the run, and are still queued.
+    pub backlog: u64,
+    /// How far behind still counts as having caught up.
+    pub lag: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -152,6 +171,7 @@ impl Options {
             || self.qos.is_some()
             || self.consumer_args.is_some();
         ensure!(self.consumers > 0 || !for_consumers, "-D, -A, -a, -q and -ca need a consumer");
+        ensure!(self.consumer_latency.is_none() || self.qos > Some(0), "-L needs a prefetch");
         if let (Some(every), Some(prefetch @ 1..)) = (self.multi_ack_every, self.prefetch()) {
             ensure!(
                 every <= prefetch.into(),
@@ -262,6 +282,8 @@ mod tests {
             "-q 10 -A 11",
             "-x 0 -r 5",
             "-y 0 -q 5",
+            "-L 100",
+            "-L 100 -q 0",
             "-x 0 -y 0",
             "-qq",
             "-qq -sq -u q",

@@ -14,6 +14,8 @@ pub struct Report {
     pub broker: String,
     /// The whole run, from the warm-up to the last message drained.
     pub totals: Counts,
+    /// AMQP frames in both directions, over the whole run.
+    pub wire_bytes: u64,
     pub window: Window,
     pub delivery_latency: Option<Percentiles>,
     pub confirm_latency: Option<Percentiles>,

@@ -81,7 +81,7 @@ impl Command {
             measure: Box::new(|bench, samples| self.measure(scenario, bench, samples)),
         });
         if !self.contest.only_lists() {
-            install::fetch(&self.contest.directory()?, &self.perftest_version)?;
+            install::fetch(&self.contest.programs.directory()?, &self.perftest_version)?;
             eprintln!("PerfTest {}", self.perftest_version);
         }
         self.contest.run(&workloads)
