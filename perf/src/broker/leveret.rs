@@ -16,7 +16,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
     let mut command = Command::new(&launcher.program);
     command.args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
-    command.arg("--data-dir").arg(data).arg("--shards").arg(launcher.cpus.len().to_string());
+    command.arg("--data-dir").arg(data).arg("--shards").arg(launcher.shards.to_string());
     for setting in &launcher.settings {
         command.arg("--set").arg(setting);
     }

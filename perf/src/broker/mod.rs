@@ -35,8 +35,9 @@ impl Kind {
 pub struct Launcher {
     pub kind: Kind,
     pub program: PathBuf,
-    /// Leveret gets a shard for each.
     pub cpus: Vec<usize>,
+    /// Leveret's.
+    pub shards: usize,
     /// Leveret's `--set` arguments.
     pub settings: Vec<String>,
     /// The plugins that RabbitMQ starts with.
@@ -65,7 +66,12 @@ impl Launcher {
             [] => "default settings".to_owned(),
             settings => settings.join(", "),
         };
-        format!("on CPUs {:?}, with {settings}", self.cpus)
+        match self.kind {
+            Kind::Leveret => {
+                format!("on CPUs {:?}, with shards={} and {settings}", self.cpus, self.shards)
+            }
+            Kind::Rabbitmq => format!("on CPUs {:?}, with {settings}", self.cpus),
+        }
     }
 
     fn spawn(&self, data: &Path) -> Result<Server> {
@@ -87,6 +93,11 @@ impl Broker<'_> {
 
     pub fn connect(&self) -> Result<Client> {
         Client::connect(&self.address().into())
+    }
+
+    /// How many cores it may keep busy.
+    pub fn cores(&self) -> f64 {
+        self.launcher.cpus.len() as f64
     }
 
     pub fn data_directory(&self) -> &Path {

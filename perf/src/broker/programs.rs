@@ -28,6 +28,7 @@ pub struct Programs {
 }
 
 impl Programs {
+    /// Leveret gets a shard for each CPU.
     pub fn launcher(&self, kind: Kind, cpus: Vec<usize>) -> Result<Launcher> {
         let directory = self.directory()?;
         let (program, remedy) = match (kind, &self.rabbitmq) {
@@ -41,7 +42,7 @@ impl Programs {
         ensure!(program.is_file(), "there is no {}; {remedy}", program.display());
         let settings = if kind == Kind::Leveret { self.settings.clone() } else { Vec::new() };
         let program = path::absolute(program)?;
-        Ok(Launcher { kind, program, cpus, settings, plugins: &[], directory })
+        Ok(Launcher { kind, program, shards: cpus.len(), cpus, settings, plugins: &[], directory })
     }
 
     /// Refuses the flags that belong to the other broker.

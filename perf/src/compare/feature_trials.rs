@@ -192,7 +192,8 @@ impl Trial<'_> {
         Ok(Sample {
             value: messages / seconds,
             broker_cpu_seconds_per_message: Some(theirs / messages),
-            generator_bound: ours >= SATURATED * seconds && theirs < SATURATED * seconds,
+            generator_bound: ours >= SATURATED * seconds
+                && theirs < SATURATED * seconds * self.broker.cores(),
         })
     }
 }

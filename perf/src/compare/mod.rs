@@ -24,7 +24,13 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        self.contest.run(&workloads::all(self.scale))
+        let Scale { seconds, warmup, backlog, rabbitmq_feature_backlog, idle } = self.scale;
+        let (seconds, warmup) = (seconds.as_secs_f64(), warmup.as_secs_f64());
+        let scale = format!(
+            "--warmup {warmup} --seconds {seconds} --backlog {backlog} \
+             --rabbitmq-feature-backlog {rabbitmq_feature_backlog} --idle {idle}"
+        );
+        self.contest.run(&workloads::all(self.scale), &scale)
     }
 }
 

@@ -46,7 +46,8 @@ pub fn crossing_cost(
     flags: &str,
     placement: Placement,
 ) -> Result<Sample> {
-    let launcher = Launcher { cpus: bench.cpus[..SHARDS].to_vec(), ..bench.launcher.clone() };
+    let cpus = bench.cpus[..SHARDS].to_vec();
+    let launcher = Launcher { cpus, shards: SHARDS, ..bench.launcher.clone() };
     let options = timed(scale, flags)?;
     let cpu_per_message = |placement: Placement| -> Result<f64> {
         let broker = launcher.start()?;
@@ -87,6 +88,7 @@ pub struct Run {
     per_second: f64,
     /// The share of a core that the broker used during the window.
     broker_cpu: f64,
+    broker_cores: f64,
 }
 
 impl Run {
@@ -99,7 +101,8 @@ impl Run {
         Sample {
             value: self.per_second,
             broker_cpu_seconds_per_message: Some(self.cpu_per_message()),
-            generator_bound: generator_cpu >= SATURATED && self.broker_cpu < SATURATED,
+            generator_bound: generator_cpu >= SATURATED
+                && self.broker_cpu < SATURATED * self.broker_cores,
         }
     }
 
@@ -121,7 +124,7 @@ impl Run {
         let per_second = if options.consumers > 0 { rates.received } else { rates.confirmed };
         ensure!(per_second > 0.0, "no message got through while the load was measured");
         let broker_cpu = (cpu_at_close? - cpu_at_open?) / report.window.seconds;
-        Ok(Self { report, per_second, broker_cpu })
+        Ok(Self { report, per_second, broker_cpu, broker_cores: broker.cores() })
     }
 
     fn cpu_per_message(&self) -> f64 {

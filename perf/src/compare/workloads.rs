@@ -91,7 +91,7 @@ fn footprints(scale: Scale) -> Vec<Workload<'static>> {
 
 fn crossings(scale: Scale) -> Vec<Workload<'static>> {
     let crossing = |name, title, placement| Workload {
-        runs: Runs::EachRoundOnLeveretAlone,
+        runs: Runs::EachRoundWithItsOwnShards,
         ..repeated(name, metric(title, Times, AtMost(1.5)), move |bench| {
             traffic::crossing_cost(bench, scale, "-u perf -s 256 -a", placement)
         })

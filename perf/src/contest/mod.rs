@@ -1,18 +1,23 @@
 //! Runs workloads against the brokers in turn, and scores the results against their targets.
 //! `compare` and `perftest` differ only in the workloads that they enter.
 
+mod bench;
+mod page;
 mod score;
 mod table;
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
+use serde::Serialize;
 
 use crate::amqp::Refusal;
-use crate::broker::{Kind, Launcher, Programs};
-use crate::{interrupt, process};
+use crate::broker::{Kind, Programs};
+use crate::{interrupt, report};
+pub use bench::Bench;
+use page::Setup;
 pub use score::{Metric, Sample, Target, Unit, median_by};
 use score::{Outcome, Row};
 
@@ -30,11 +35,21 @@ pub struct Contest {
     /// Runs to take the median of
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..), value_name = "N")]
     rounds: u32,
+    /// Shard counts to run Leveret with, on a CPU each while there are enough. RabbitMQ gets as many CPUs as the first
+    #[arg(long, value_delimiter = ',', default_value = "1", value_name = "N,...")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    shards: Vec<usize>,
     #[command(flatten)]
     pub programs: Programs,
     /// Also write every round's figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Also write a report with a plot to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also write the plot of the ratios to this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 }
 
 pub struct Workload<'a> {
@@ -53,18 +68,13 @@ pub enum Runs {
     Once,
     EachRoundOnLeveretAlone,
     OnceOnLeveretAlone,
-}
-
-/// What a workload is measured on.
-pub struct Bench {
-    pub launcher: Launcher,
-    pub generator_cpu: usize,
-    /// Every CPU that we may use, for a workload that needs more than one for each side.
-    pub cpus: Vec<usize>,
+    /// On Leveret alone, and left out of a sweep.
+    EachRoundWithItsOwnShards,
 }
 
 impl Contest {
-    pub fn run(&self, workloads: &[Workload]) -> Result<()> {
+    /// `scale` says how long and how large the workloads are.
+    pub fn run(&self, workloads: &[Workload], scale: &str) -> Result<()> {
         let workloads = select(workloads, &self.selection)?;
         if self.list {
             for workload in workloads {
@@ -74,7 +84,17 @@ impl Contest {
             }
             return Ok(());
         }
-        let benches = self.benches()?;
+        self.check_flags()?;
+        let benches = Bench::all(&self.programs, &self.brokers, &self.shards)?;
+        let setup = Setup {
+            brokers: benches.iter().map(Bench::describe).collect(),
+            generator: format!(
+                "{}, on CPU {}",
+                report::describe_generator(),
+                benches[0].generator_cpu
+            ),
+            method: format!("--rounds {} {scale}", self.rounds),
+        };
 
         let mut rows = Vec::new();
         for workload in workloads {
@@ -85,23 +105,22 @@ impl Contest {
             rows.extend(finished);
         }
 
-        print!("{}", table::render(&rows));
-        if let Some(path) = &self.json {
-            fs::write(path, serde_json::to_string_pretty(&rows)? + "\n")
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        self.publish(&rows, &setup)?;
         interrupt::check()?;
         ensure!(!rows.iter().any(Row::has_failed), "some workloads failed");
         Ok(())
     }
 
     fn run_workload(&self, workload: &Workload, benches: &[Bench]) -> Vec<Row> {
-        let mut rows: Vec<_> =
-            workload.metrics.iter().map(|&m| Row::new(workload.name, m)).collect();
+        let row = |&metric| Row { shards: self.shards[0], ..Row::new(workload.name, metric) };
+        let mut rows: Vec<_> = workload.metrics.iter().map(row).collect();
         let once = matches!(workload.runs, Runs::Once | Runs::OnceOnLeveretAlone);
         let rounds = if once { 1 } else { self.rounds };
         let mut entrants: Vec<_> = benches.iter().collect();
-        if matches!(workload.runs, Runs::EachRoundOnLeveretAlone | Runs::OnceOnLeveretAlone) {
+        if workload.runs == Runs::EachRoundWithItsOwnShards {
+            entrants.retain(|bench| bench.launcher.shards == self.shards[0]);
+        }
+        if !matches!(workload.runs, Runs::EachRound | Runs::Once) {
             entrants.retain(|bench| bench.launcher.kind == Kind::Leveret);
         }
         for round in 1..=rounds {
@@ -110,20 +129,23 @@ impl Contest {
                 if interrupt::requested() {
                     return false;
                 }
-                let kind = bench.launcher.kind;
+                let (kind, shards) = (bench.launcher.kind, bench.launcher.shards);
                 eprint!("{:<22} {round}/{rounds}  {:<8}  ", workload.name, kind.name());
+                if kind == Kind::Leveret && self.shards.len() > 1 {
+                    eprint!("shards={shards}  ");
+                }
                 let mut samples = Vec::new();
                 let result = (workload.measure)(bench, &mut samples);
 
                 let mut summary = Vec::new();
                 for (row, &sample) in rows.iter_mut().zip(&samples) {
                     summary.push(row.metric.unit.format(sample.value));
-                    row.outcome_mut(kind).add(sample);
+                    row.outcome_mut(kind, shards).add(sample);
                 }
                 if let Err(error) = &result {
                     summary.push(format!("{error:#}"));
                     for row in &mut rows[samples.len()..] {
-                        *row.outcome_mut(kind) = outcome_of(error);
+                        *row.outcome_mut(kind, shards) = outcome_of(error);
                     }
                 }
                 eprintln!("{}", summary.join(", "));
@@ -137,19 +159,42 @@ impl Contest {
         self.list
     }
 
-    fn benches(&self) -> Result<Vec<Bench>> {
-        let cpus = process::allowed_cpus()?;
-        let &[broker_cpu, generator_cpu] = cpus
-            .first_chunk()
-            .context("two CPUs are needed: one for the broker and one for the generator")?;
-        eprintln!("broker on CPU {broker_cpu}, generator on CPU {generator_cpu}");
-
-        let bench = |&kind: &Kind| {
-            let launcher = self.programs.launcher(kind, vec![broker_cpu])?;
-            Ok(Bench { launcher, generator_cpu, cpus: cpus.clone() })
-        };
-        self.brokers.iter().map(bench).collect()
+    fn check_flags(&self) -> Result<()> {
+        let has = |kind| self.brokers.contains(&kind);
+        ensure!(
+            self.svg.is_none() || (has(Kind::Leveret) && has(Kind::Rabbitmq)),
+            "--svg needs both brokers"
+        );
+        ensure!(self.shards.len() == 1 || has(Kind::Leveret), "a sweep of --shards needs Leveret");
+        ensure!(self.shards.is_sorted_by(|a, b| a < b), "--shards must be in rising order");
+        let mut files = [&self.json, &self.html, &self.svg].into_iter().flatten();
+        files.try_for_each(|path| report::check_destination(path))
     }
+
+    fn publish(&self, rows: &[Row], setup: &Setup) -> Result<()> {
+        print!("{}", table::render(rows));
+        page::details(rows, setup).iter().for_each(|section| print!("\n{section}"));
+        if let Some(path) = &self.json {
+            let records: Vec<_> = rows.iter().map(|row| Record { row, setup }).collect();
+            report::save(path, &serde_json::to_string_pretty(&records)?)?;
+        }
+        if let Some(path) = &self.html {
+            report::save(path, &page::build(rows, setup)?.to_html())?;
+        }
+        if let Some(path) = &self.svg {
+            let plot = page::ratios(rows)?.context("no workload gave a ratio to plot")?;
+            report::save(path, plot.as_str().trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// A row in JSON. Each carries the set-up, so that the rows of several contests can be pooled.
+#[derive(Serialize)]
+struct Record<'a> {
+    #[serde(flatten)]
+    row: &'a Row,
+    setup: &'a Setup,
 }
 
 fn outcome_of(error: &anyhow::Error) -> Outcome {

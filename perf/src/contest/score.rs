@@ -1,5 +1,7 @@
 //! Samples, their medians, and whether those meet a target.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::broker::Kind;
@@ -63,6 +65,10 @@ pub struct Row {
     pub metric: Metric,
     pub leveret: Outcome,
     pub rabbitmq: Outcome,
+    /// The first count of `--shards`, which `leveret` is for.
+    pub shards: usize,
+    /// Leveret with each of the others.
+    pub more_shards: BTreeMap<usize, Outcome>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,18 +112,25 @@ impl Outcome {
 
 impl Row {
     pub fn new(workload: &'static str, metric: Metric) -> Self {
-        Self { workload, metric, leveret: Outcome::NotRun, rabbitmq: Outcome::NotRun }
+        let (leveret, rabbitmq) = (Outcome::NotRun, Outcome::NotRun);
+        Self { workload, metric, leveret, rabbitmq, shards: 1, more_shards: BTreeMap::new() }
     }
 
-    pub fn outcome_mut(&mut self, kind: Kind) -> &mut Outcome {
+    pub fn outcome_mut(&mut self, kind: Kind, shards: usize) -> &mut Outcome {
         match kind {
-            Kind::Leveret => &mut self.leveret,
+            Kind::Leveret if shards == self.shards => &mut self.leveret,
+            Kind::Leveret => self.more_shards.entry(shards).or_insert(Outcome::NotRun),
             Kind::Rabbitmq => &mut self.rabbitmq,
         }
     }
 
+    pub fn outcomes(&self) -> impl Iterator<Item = (Kind, &Outcome)> {
+        let ours = [&self.leveret].into_iter().chain(self.more_shards.values());
+        ours.map(|outcome| (Kind::Leveret, outcome)).chain([(Kind::Rabbitmq, &self.rabbitmq)])
+    }
+
     pub fn has_failed(&self) -> bool {
-        [&self.leveret, &self.rabbitmq].iter().any(|outcome| matches!(outcome, Outcome::Failed(_)))
+        self.outcomes().any(|(_, outcome)| matches!(outcome, Outcome::Failed(_)))
     }
 
     /// Leveret's figure over RabbitMQ's.

@@ -1,10 +1,10 @@
 //! Lays the results out as a Markdown table that also reads well in a terminal.
 
 use super::score::{Metric, Outcome, Row, Target, Unit, Verdict};
-use crate::broker::Kind;
+
 use crate::units;
 
-const HEADINGS: [&str; 9] = [
+pub const HEADINGS: [&str; 9] = [
     "Workload",
     "Leveret",
     "RabbitMQ",
@@ -41,7 +41,7 @@ pub fn render(rows: &[Row]) -> String {
     text
 }
 
-fn cells(row: &Row) -> Cells {
+pub fn cells(row: &Row) -> Cells {
     let cpu = |outcome: &Outcome| outcome.median()?.broker_cpu_seconds_per_message.map(units::time);
     let verdict = row.verdict().map(|verdict| match verdict {
         Verdict::Met => "met",
@@ -62,7 +62,7 @@ fn cells(row: &Row) -> Cells {
     .map(Option::unwrap_or_default)
 }
 
-fn figure(outcome: &Outcome, unit: Unit) -> Option<String> {
+pub fn figure(outcome: &Outcome, unit: Unit) -> Option<String> {
     match outcome {
         Outcome::Refused(_) => Some("refused".to_owned()),
         Outcome::Failed(_) => Some("failed".to_owned()),
@@ -76,7 +76,7 @@ fn figure(outcome: &Outcome, unit: Unit) -> Option<String> {
     }
 }
 
-fn ratio(ratio: f64) -> String {
+pub fn ratio(ratio: f64) -> String {
     if ratio < 0.5 {
         format!("1/{}", units::number(1.0 / ratio))
     } else {
@@ -96,10 +96,10 @@ fn target(metric: Metric) -> Option<String> {
     })
 }
 
-fn notes(rows: &[Row]) -> Vec<String> {
+pub fn notes(rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::new();
     for row in rows {
-        for (kind, outcome) in [(Kind::Leveret, &row.leveret), (Kind::Rabbitmq, &row.rabbitmq)] {
+        for (kind, outcome) in row.outcomes() {
             let note = match outcome {
                 Outcome::Refused(why) | Outcome::Failed(why) => {
                     format!("{} on {}: {why}", row.workload, kind.name())

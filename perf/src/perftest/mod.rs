@@ -84,7 +84,9 @@ impl Command {
             install::fetch(&self.contest.programs.directory()?, &self.perftest_version)?;
             eprintln!("PerfTest {}", self.perftest_version);
         }
-        self.contest.run(&workloads)
+        let Self { warmup, seconds, perftest_version: version, .. } = &self;
+        let scale = format!("--warmup {warmup} --seconds {seconds} --perftest-version {version}");
+        self.contest.run(&workloads, &scale)
     }
 
     fn measure(&self, scenario: &Scenario, bench: &Bench, samples: &mut Vec<Sample>) -> Result<()> {

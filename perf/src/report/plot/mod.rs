@@ -1,11 +1,15 @@
 //! Plots, drawn as SVG.
 
+mod bars;
+
 use std::ops::Range;
 
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
+
+pub use bars::{Bar, ratios};
 
 const WIDTH: u32 = 900;
 const FONT: (&str, u32) = ("sans-serif", 16);
