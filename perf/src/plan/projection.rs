@@ -31,11 +31,16 @@ pub struct Recovery {
 }
 
 impl Sizing {
+    /// How many set-ups the demand needs with its headroom, and the rate that each then gets.
+    pub fn share(scenario: &Scenario, limit: &Step) -> (f64, f64) {
+        let setups = (scenario.demand.capacity_rate() / limit.rate()).ceil();
+        (setups, scenario.demand.rate / setups)
+    }
+
     pub fn new(scenario: &Scenario, steps: &[Step], limit: &Step, bottleneck: Bottleneck) -> Self {
         let demand = scenario.demand;
-        let capacity_rate = demand.rate / (1.0 - demand.headroom);
-        let setups = (capacity_rate / limit.rate()).ceil();
-        let rate_per_setup = demand.rate / setups;
+        let capacity_rate = demand.capacity_rate();
+        let (setups, rate_per_setup) = Self::share(scenario, limit);
         let cores = cores_at(steps, capacity_rate / setups).map(|each| {
             // What a broker left idle at its own limit cannot be given to another's share.
             let whole = if bottleneck.is_in_clients() { each } else { each.ceil() };

@@ -161,6 +161,13 @@ impl Default for Workload {
     }
 }
 
+impl Demand {
+    /// The rate of which `rate` leaves the headroom unused.
+    pub fn capacity_rate(self) -> f64 {
+        self.rate / (1.0 - self.headroom)
+    }
+}
+
 impl Percentile {
     pub fn name(self) -> &'static str {
         match self {

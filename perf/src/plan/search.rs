@@ -4,9 +4,14 @@ use anyhow::Result;
 
 use super::measured::Step;
 
-/// The shares of the flat-out rate that are tried above the halvings. The last is past it,
-/// because one run flat out may have been a slow one.
-const UPPER_RUNGS: [f64; 5] = [0.5, 0.7, 0.85, 1.0, 1.2];
+/// The shares of the flat-out rate that are tried above the halvings.
+const UPPER_RUNGS: [f64; 4] = [0.5, 0.7, 0.85, 1.0];
+/// A broker may carry more when it is not flooded, so the search climbs on by this factor.
+const CLIMB: f64 = 1.2;
+/// The most steps that are added at either end.
+const EXTRA_STEPS_MAX: usize = 8;
+/// Slower rates give too few messages for a percentile.
+const RATE_MIN: f64 = 100.0;
 const HALVINGS_MIN: i32 = 4;
 const HALVINGS_MAX: i32 = 10;
 /// The search ends once a rate that failed is within this factor of one that held.
@@ -37,6 +42,15 @@ pub fn search(
         steps.push(step);
         if !step.kept_up() {
             break;
+        }
+    }
+
+    for _ in 0..EXTRA_STEPS_MAX {
+        let (lowest, highest) = (steps[0], steps[steps.len() - 1]);
+        if highest.held() {
+            steps.push(try_rate(highest.rate() * CLIMB)?);
+        } else if limit(&steps).is_none() && lowest.rate() / 4.0 >= RATE_MIN {
+            steps.insert(0, try_rate(lowest.rate() / 4.0)?);
         }
     }
 
@@ -98,6 +112,19 @@ mod tests {
     #[test]
     fn a_broker_that_is_slow_only_when_idle_is_searched_to_the_top() {
         assert_eq!(limit(&search_where(|rate| rate > 100.0)).unwrap().rate(), 1_000.0);
+    }
+
+    #[test]
+    fn a_limit_far_from_the_flat_out_rate_is_still_found() {
+        for knee in [2e3, 3e6] {
+            let measure = |rate| {
+                let verdict = if rate <= knee { Verdict::Held } else { Verdict::TooSlow };
+                Ok(Step { offered_rate: Some(rate), verdict, ..Step::default() })
+            };
+            let found = limit(&search(1e6, 1e6, measure).unwrap()).unwrap().rate();
+
+            assert!(found <= knee && found * RESOLUTION >= knee, "{found} for {knee}");
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The planner's stages in order: flat out, the search, an outage, and the check of its predictions.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use serde::Serialize;
 
@@ -58,11 +60,7 @@ impl Study {
         let scenario = trials.scenario;
         eprintln!("searching for the highest rate that holds the objective");
         let flat_out = median(trials, || trials.step(None), Step::rate)?;
-        // CPU use at the demand is read off the steps on either side of it, so those are repeated.
-        let measure = |rate: f64| match rate / scenario.demand.rate {
-            0.5..2.0 => typical_step(trials, rate),
-            _ => trials.step(Some(rate)),
-        };
+        let measure = |rate| trials.step(Some(rate));
         let steps = search::search(flat_out.rate(), scenario.demand.rate, measure)?;
         let capacity = scenario.workload.consumer_capacity();
         let bottleneck = Bottleneck::find(&flat_out, &steps, capacity, cores_allowed);
@@ -73,6 +71,14 @@ impl Study {
             return Ok(Self { measured, projected: None, verified: None });
         };
 
+        // CPU use at the demand is read off two steps, so those get more than one run.
+        let repeated = neighbours(&measured.steps, Sizing::share(scenario, &limit).1);
+        for step in &mut measured.steps[repeated] {
+            if let Some(first) = step.broker_cores {
+                step.broker_cores = Some(typical_cores(trials, step.rate(), vec![first])?);
+            }
+        }
+        measured.limit = search::limit(&measured.steps);
         let sizing = Sizing::new(scenario, &measured.steps, &limit, bottleneck);
         eprintln!("weighing a backlog");
         let footprint = trials.footprint()?;
@@ -98,8 +104,15 @@ fn sample_outage(trials: &Trials, top_rate: f64, live_rate: f64) -> Result<Outag
     let seconds = trials.effort.seconds.as_secs_f64();
     let spare_rate = (top_rate - live_rate).max(top_rate / 10.0);
 
-    let backlog = (spare_rate * seconds).min(trials.backlog_max());
-    median(trials, || trials.outage(backlog as u64, live_rate, seconds), |outage| outage.gain_rate)
+    let drain = |gain_rate: f64| {
+        trials.outage((gain_rate * seconds).min(trials.backlog_max()) as u64, live_rate, seconds)
+    };
+    // A backlog can go much faster or slower than flat-out traffic does, so a first drain sizes the rest.
+    let pilot = drain(spare_rate)?;
+    if pilot.gain_rate <= 0.0 {
+        return Ok(pilot);
+    }
+    median(trials, || drain(pilot.gain_rate), |outage| outage.gain_rate)
 }
 
 /// Makes two predictions, and then the runs that they are about.
@@ -108,7 +121,7 @@ fn check(trials: &Trials, steps: &[Step], sample: &Outage) -> Result<Verified> {
     let rate = unmeasured_rate(steps, sample.live_rate);
     let mut cores = None;
     if let Some(predicted) = cores_at(steps, rate) {
-        let measured = typical_step(trials, rate)?.broker_cores.unwrap_or(0.0);
+        let measured = typical_cores(trials, rate, Vec::new())?;
         cores = (measured > 0.0).then_some(Check { predicted, measured });
     }
 
@@ -122,24 +135,27 @@ fn check(trials: &Trials, steps: &[Step], sample: &Outage) -> Result<Verified> {
     Ok(Verified { rate, cores, backlog, catch_up_seconds: catch_up })
 }
 
-/// `wanted`, unless a step came close to it. Then the rate halfway to the step below that one.
+/// `wanted`, unless a step came close to it. Then the rate halfway between its neighbours.
 fn unmeasured_rate(steps: &[Step], wanted: f64) -> f64 {
     let is_close = |step: &Step| (step.rate() / wanted).ln().abs() < DISTINCT.ln();
-    match steps.iter().position(is_close) {
-        None => wanted,
-        Some(close) => {
-            let upper = close.max(1).min(steps.len() - 1);
-            (steps[upper.saturating_sub(1)].rate() * steps[upper].rate()).sqrt()
-        }
+    match &steps[neighbours(steps, wanted)] {
+        [low, high] if is_close(low) || is_close(high) => (low.rate() * high.rate()).sqrt(),
+        _ => wanted,
     }
 }
 
-fn typical_step(trials: &Trials, rate: f64) -> Result<Step> {
-    median(
-        trials,
-        || trials.step(Some(rate)),
-        |step| step.broker_cores.unwrap_or(step.latency_seconds),
-    )
+/// The steps on either side of `rate`, or the two lowest if it is below them all.
+fn neighbours(steps: &[Step], rate: f64) -> Range<usize> {
+    let below = steps.partition_point(|step| step.rate() < rate).saturating_sub(1);
+    below..steps.len().min(below + 2)
+}
+
+/// The median of the rounds, of which some may have been run already.
+fn typical_cores(trials: &Trials, rate: f64, mut rounds: Vec<f64>) -> Result<f64> {
+    for _ in rounds.len()..trials.effort.rounds as usize {
+        rounds.extend(trials.step(Some(rate))?.broker_cores);
+    }
+    median_by(rounds, |&cores| cores).context("the broker's CPU was not measured")
 }
 
 fn median<T>(trials: &Trials, run: impl Fn() -> Result<T>, key: impl Fn(&T) -> f64) -> Result<T> {
