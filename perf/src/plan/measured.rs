@@ -57,6 +57,8 @@ pub struct Outage {
     pub caught_up: bool,
     /// How fast the backlog shrank.
     pub gain_rate: f64,
+    /// The lowest and the highest of that, where this stands for several rounds.
+    pub gain_rate_spread: Option<[f64; 2]>,
 }
 
 impl Step {

@@ -112,7 +112,12 @@ fn sample_outage(trials: &Trials, top_rate: f64, live_rate: f64) -> Result<Outag
     if pilot.gain_rate <= 0.0 {
         return Ok(pilot);
     }
-    median(trials, || drain(pilot.gain_rate), |outage| outage.gain_rate)
+    let mut gains = Vec::new();
+    let round = || drain(pilot.gain_rate).inspect(|outage| gains.push(outage.gain_rate));
+    let typical = median(trials, round, |outage| outage.gain_rate)?;
+    gains.sort_by(f64::total_cmp);
+    let gain_rate_spread = if let [low, .., high] = gains[..] { Some([low, high]) } else { None };
+    Ok(Outage { gain_rate_spread, ..typical })
 }
 
 /// Makes two predictions, and then the runs that they are about.
@@ -158,7 +163,11 @@ fn typical_cores(trials: &Trials, rate: f64, mut rounds: Vec<f64>) -> Result<f64
     median_by(rounds, |&cores| cores).context("the broker's CPU was not measured")
 }
 
-fn median<T>(trials: &Trials, run: impl Fn() -> Result<T>, key: impl Fn(&T) -> f64) -> Result<T> {
+fn median<T>(
+    trials: &Trials,
+    mut run: impl FnMut() -> Result<T>,
+    key: impl Fn(&T) -> f64,
+) -> Result<T> {
     let runs = (0..trials.effort.rounds).map(|_| run()).collect::<Result<_>>()?;
     median_by(runs, key).context("there were no rounds")
 }

@@ -104,6 +104,7 @@ impl<'a> Trials<'a> {
                 seconds: window.seconds,
                 caught_up: window.seconds < limit,
                 gain_rate: window.per_second.received / self.scenario.workload.copies() - live_rate,
+                gain_rate_spread: None,
             })
         })?;
         eprintln!(

@@ -69,6 +69,9 @@ pub fn outage(sample: &Outage) -> Section {
     let ending = if sample.caught_up { "Caught up after" } else { "Still behind after" };
     section.fact(ending, time(sample.seconds));
     section.fact("The backlog shrank by", rate(sample.gain_rate));
+    if let Some([low, high]) = sample.gain_rate_spread {
+        section.fact("Lowest and highest round", format!("{} to {}", rate(low), rate(high)));
+    }
     section
 }
 
