@@ -69,7 +69,11 @@ pub async fn sample_for_ever(api: &Api) {
             .await;
         // What a large listing or an import has freed would otherwise count as in use.
         mimalloc::collect(true);
-        tokio::time::sleep(INTERVAL).await;
+        // Changes to the topology pile up until they are read.
+        for _ in 0..INTERVAL.as_secs() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            drop(api.topology());
+        }
     }
 }
 

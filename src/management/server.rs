@@ -70,8 +70,12 @@ async fn accept_all(listener: TcpListener, protocol: Protocol, api: Arc<Api>, ro
     loop {
         let (stream, peer) = patiently(|| listener.accept()).await;
         open.retain(|connection| !connection.is_finished());
-        if open.len() == CONNECTIONS_MAX {
+        let has_room = api.shards.has_room_for(&stream);
+        if open.len() == CONNECTIONS_MAX || !has_room {
             open.pop_front().inspect(|oldest| oldest.abort());
+        }
+        if !has_room {
+            continue;
         }
         let tls = api.tls.as_ref().filter(|_| protocol.is_tls()).map(|tls| tls.current().http);
         let (source, router) = (Source::Network(peer.ip().to_canonical()), router.clone());

@@ -11,10 +11,10 @@ use glommio::timer::Timer;
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 use slab::Slab;
 
-use super::Shared;
 use super::files::Files;
 use super::mailbox::{Envelope, Mailbox, Reply};
 use super::sockets::Sockets;
+use super::{Shared, StartError};
 use crate::amqp091::Shortage;
 use crate::base::{ShardId, Time};
 use crate::shard::{Effects, Setup, Shard};
@@ -49,7 +49,8 @@ const BLOCKING_THREADS: usize = 3;
 /// For all shards together, since rings are locked memory. At each wait the kernel searches a share
 /// of the idle sockets, and that share is smaller in a deeper ring.
 const RING_ENTRIES: usize = 4096;
-const IO_MEMORY: usize = 256 << 10;
+/// The least that glommio takes. Nothing here uses its buffers.
+const IO_MEMORY: usize = 64 << 10;
 /// Long enough to be registered with the reactor, and short enough to be due when it looks.
 const AT_ONCE: Duration = Duration::from_nanos(200);
 const REST_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,7 +63,7 @@ pub fn run(
     id: ShardId,
     setup: Setup,
     shared: Arc<Shared>,
-    started: mpsc::Sender<Result<(), String>>,
+    started: mpsc::Sender<Result<(), StartError>>,
 ) {
     let cpu = shared.config.cpus.iter().cycle().nth(id.index());
     let builder =
@@ -73,9 +74,13 @@ pub fn run(
             )
             .io_memory(IO_MEMORY)
             .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
-    let executor = match builder.make() {
-        Ok(executor) => executor,
-        Err(error) => return drop(started.send(Err(error.to_string()))),
+    // The logs' threads come first, so that they are not pinned with this one.
+    let parts = Files::new(id, shared.clone()).map_err(StartError::System).and_then(|files| {
+        Ok((files, builder.make().map_err(|error| StartError::NoIoUring(error.to_string()))?))
+    });
+    let (files, executor) = match parts {
+        Ok(parts) => parts,
+        Err(error) => return drop(started.send(Err(error))),
     };
     executor.run(async {
         let now = shared.clock.now();
@@ -83,7 +88,7 @@ pub fn run(
             shard: setup.build(now),
             mailbox: shared.mailboxes[id.index()].clone(),
             sockets: Sockets::new(shared.config.tls.login_from),
-            files: Files::new(id, shared.clone()),
+            files,
             effects: Effects::default(),
             operators: Slab::new(),
             timer: Timer::new(Duration::ZERO),

@@ -84,17 +84,18 @@ pub fn sockets_allowed(shards: usize) -> usize {
     limit.saturating_sub(reserved).max(limit / 2)
 }
 
+impl Shared {
+    /// Descriptors are given out lowest first, so a high one means that few are left for the store.
+    pub(super) fn has_room_for(&self, socket: &impl AsRawFd) -> bool {
+        (socket.as_raw_fd() as usize) < self.sockets_allowed
+    }
+}
+
 /// Returns when the listener is shut down.
-pub fn accept_all(
-    listener: &Socket,
-    tls: Option<Arc<Tls>>,
-    sockets_allowed: usize,
-    shared: &Shared,
-) {
+pub fn accept_all(listener: &Socket, tls: Option<Arc<Tls>>, shared: &Shared) {
     for shard in (0..shared.mailboxes.len() as u16).map(ShardId).cycle() {
         match listener.accept() {
-            // Descriptors are given out lowest first, so a high one means that few are left.
-            Ok((socket, _)) if socket.as_raw_fd() as usize >= sockets_allowed => {}
+            Ok((socket, _)) if !shared.has_room_for(&socket) => {}
             Ok((socket, peer)) => {
                 let local = socket.local_addr().ok().and_then(|local| local.as_socket());
                 let session = tls.as_ref().map(|tls| ServerConnection::new(tls.current().amqp));

@@ -4,9 +4,11 @@ mod data_dir;
 mod driver;
 mod files;
 mod listener;
+mod log_writer;
 mod mailbox;
 mod monitor;
 mod reserve;
+mod retry;
 mod shards;
 mod sockets;
 mod stream;
@@ -69,7 +71,6 @@ pub struct Broker {
     shards: Shards,
     monitor: Monitor,
     tls: Option<Arc<Tls>>,
-    sockets_allowed: usize,
     acceptors: Vec<(Arc<socket2::Socket>, JoinHandle<()>)>,
     is_signalled: Arc<AtomicBool>,
     must_reload: Arc<AtomicBool>,
@@ -88,6 +89,7 @@ struct Shared {
     reserve: Reserve,
     logins: Arc<Logins>,
     news: News,
+    sockets_allowed: usize,
 }
 
 /// Reads the wall clock once, and counts on with the monotonic one.
@@ -120,26 +122,18 @@ impl Broker {
             .get_or_insert(sockets_allowed.saturating_sub(SPARE_SOCKETS + 8 * count).max(1));
         config.limits.memory.get_or_insert_with(monitor::default_memory_limit);
 
-        let (shards, mut monitor) = (Shards(start_shards(config, count)?), Monitor::default());
+        let (shards, mut monitor) =
+            (Shards(start_shards(config, count, sockets_allowed)?), Monitor::default());
         monitor.check(&shards.0);
-        Ok(Self {
-            shards,
-            monitor,
-            tls,
-            sockets_allowed,
-            acceptors: Vec::new(),
-            is_signalled,
-            must_reload,
-        })
+        Ok(Self { shards, monitor, tls, acceptors: Vec::new(), is_signalled, must_reload })
     }
 
     /// Lets AMQP clients in.
     pub fn open(&mut self, port: Port) -> Result<(), StartError> {
         let tls = self.tls.clone().filter(|_| port.protocol.is_tls());
-        let (listener, allowed) = (Arc::new(port.listen()?), self.sockets_allowed);
+        let listener = Arc::new(port.listen()?);
         let (shared, accepting) = (self.shards.0.clone(), listener.clone());
-        let acceptor =
-            spawn("accept", move || listener::accept_all(&accepting, tls, allowed, &shared))?;
+        let acceptor = spawn("accept", move || listener::accept_all(&accepting, tls, &shared))?;
         self.acceptors.push((listener, acceptor));
         Ok(())
     }
@@ -205,7 +199,11 @@ fn count_shards(config: &Config) -> Result<usize, StartError> {
     })
 }
 
-fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError> {
+fn start_shards(
+    config: Config,
+    count: usize,
+    sockets_allowed: usize,
+) -> Result<Arc<Shared>, StartError> {
     let data_dir = DataDir::create(&config.data_dir)?;
     let recovered = store::recover(&data_dir, count)?;
     let (removals, to_remove) = mpsc::channel::<Job>();
@@ -225,6 +223,7 @@ fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError>
         reserve,
         logins,
         news,
+        sockets_allowed,
     });
 
     let remover = shared.clone();
@@ -240,7 +239,7 @@ fn start_shards(config: Config, count: usize) -> Result<Arc<Shared>, StartError>
         let (shared, started) = (shared.clone(), started.clone());
         spawn(&format!("shard-{id}"), move || driver::run(ShardId(id), setup, shared, started))?;
     }
-    outcomes.iter().take(count).collect::<Result<(), _>>().map_err(StartError::NoIoUring)?;
+    outcomes.iter().take(count).collect::<Result<(), StartError>>()?;
     mimalloc::collect(true);
     Ok(shared)
 }

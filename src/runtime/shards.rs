@@ -1,5 +1,6 @@
 //! How other threads reach the shards.
 
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::oneshot;
@@ -60,6 +61,11 @@ impl Shards {
 
     pub fn resources(&self) -> Resources {
         Resources::read(&self.0)
+    }
+
+    /// Whether a socket that has just been accepted may stay open.
+    pub fn has_room_for(&self, socket: &impl AsRawFd) -> bool {
+        self.0.has_room_for(socket)
     }
 
     pub fn now(&self) -> Time {

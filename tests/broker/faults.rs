@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -150,6 +151,36 @@ fn heartbeats_and_logins_go_on_during_a_stalled_sync() {
         assert!(publisher.has_heard_nothing());
         drop(stall);
         publisher.try_await_confirms(0).unwrap();
+    });
+}
+
+#[test]
+fn a_stalled_journal_holds_up_no_shard() {
+    on_a_volume(SMALL, |volume, broker| {
+        let mut bystander = Bystander::new(broker);
+        let mut publishers = ["a", "b", "c", "d"].map(|queue| (confirming(broker, queue), queue));
+        for (publisher, queue) in &mut publishers {
+            publish_next(publisher, queue);
+            publisher.try_await_confirms(0).unwrap();
+        }
+        let logs = fs::read_dir(broker.data_dir().join("log")).unwrap().flatten();
+        let logs: Vec<_> = logs.filter_map(|file| File::open(file.path()).ok()).collect();
+
+        // A commit that holds the logs' inodes queues up behind a flush. Until it is written, even
+        // a write that asks not to wait does, since it changes its file's time.
+        thread::scope(|scope| {
+            let stall = volume.drive.stall();
+            scope.spawn(|| logs[0].sync_all());
+            eventually("the drive is asked to flush", || stall.holds_a_flush());
+            scope.spawn(|| {
+                logs.iter().for_each(|log| log.set_modified(SystemTime::UNIX_EPOCH).unwrap());
+                logs[0].sync_all()
+            });
+            bystander.chat();
+            thread::sleep(Duration::from_millis(100));
+            publishers.iter_mut().for_each(|(publisher, queue)| publish_next(publisher, queue));
+            bystander.chat();
+        });
     });
 }
 
