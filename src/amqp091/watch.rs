@@ -3,13 +3,15 @@
 
 use std::time::Duration;
 
+use super::frame::FRAME_OVERHEAD;
 use crate::base::Time;
 
 #[derive(Debug)]
 pub struct Heartbeat {
     pub due: Time,
     period: Duration,
-    pub sent: bool,
+    /// Bytes since the last check.
+    pub sent: usize,
     pub received: bool,
     silent_checks: u32,
 }
@@ -31,7 +33,7 @@ impl Heartbeat {
     pub fn new(interval: Duration, now: Time) -> Self {
         let period = interval / 2;
         let due = if interval.is_zero() { Time::NEVER } else { now + period };
-        Self { due, period, sent: false, received: false, silent_checks: 0 }
+        Self { due, period, sent: 0, received: false, silent_checks: 0 }
     }
 
     /// Silence on a socket that is not being read proves nothing.
@@ -41,8 +43,23 @@ impl Heartbeat {
         self.silent_checks = if heard { 0 } else { self.silent_checks + 1 };
         match std::mem::take(&mut self.sent) {
             _ if self.silent_checks > SILENT_CHECKS_MAX => Pulse::PeerIsSilent,
-            true => Pulse::Fine,
-            false => Pulse::SendOne,
+            // Our own last heartbeat does not count. Some clients give up after one interval.
+            ..=FRAME_OVERHEAD => Pulse::SendOne,
+            _ => Pulse::Fine,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_connection_gets_two_heartbeats_an_interval() {
+        let mut heartbeat = Heartbeat::new(Duration::from_secs(1), Time(0));
+        for (sent, pulse) in [(100, Pulse::Fine), (0, Pulse::SendOne), (8, Pulse::SendOne)] {
+            heartbeat.sent = sent;
+            assert_eq!(heartbeat.check(heartbeat.due, true), pulse);
         }
     }
 }

@@ -133,7 +133,7 @@ impl Connection {
     }
 
     pub fn wrote(&mut self, len: usize, cx: &mut Context) {
-        self.heartbeat.sent |= len > 0;
+        self.heartbeat.sent = self.heartbeat.sent.saturating_add(len);
         self.octets[1] += len as u64;
         self.link.output.advance(len);
         self.link.repay(&mut cx.post);
