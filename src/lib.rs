@@ -20,6 +20,8 @@ pub mod mail;
 
 pub mod queue;
 
+pub mod front;
+
 pub mod amqp091;
 
 pub mod shard;

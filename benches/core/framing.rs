@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use leveret::amqp091::Output;
 use leveret::amqp091::frame::{ContentHeader, Frame, FrameType, PublishMethod};
+use leveret::front::Output;
 use leveret::message::{Message, Parts, Properties, Traits};
 
 use crate::rig::wire::{self, FRAME_MAX, PERSISTENT};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use arbitrary::{Result, Unstructured};
-use leveret::amqp091::Shortage;
 use leveret::amqp091::frame::{Frame, FrameType};
+use leveret::front::Shortage;
 use leveret::store;
 
 use crate::rig::{Rig, wire};

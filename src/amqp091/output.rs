@@ -1,71 +1,11 @@
-//! The bytes that wait for a connection's socket, and the frames of the message path.
-
-use std::collections::VecDeque;
-
-use bytes::{Buf, Bytes, BytesMut};
+//! The frames that a connection sends, with those of the message path written by hand.
 
 use super::frame::{BASIC, FRAME_END, FRAME_OVERHEAD, FrameType};
 use super::method::{self, Method};
+use crate::front::Output;
 use crate::message::{Message, Properties, STREAM_OFFSET, Table};
 
-/// Small frames gather in one buffer. Large bodies are sent from where they lie.
-#[derive(Debug)]
-pub struct Output {
-    sealed: VecDeque<Bytes>,
-    sealed_len: usize,
-    open: BytesMut,
-    /// An idle connection holds no buffer. The next one starts at the size that the last needed.
-    size_hint: usize,
-    pub frame_max: usize,
-}
-
-/// Below this, a copy costs less than another slice in the write.
-const SHARED_BODY_MIN: usize = 16 << 10;
-const SIZE_HINT_MAX: usize = 1 << 20;
-
 impl Output {
-    pub fn new(frame_max: usize) -> Self {
-        let (sealed, open) = Default::default();
-        Self { sealed, sealed_len: 0, open, size_hint: 0, frame_max }
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.sealed_len + self.open.len()
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
-        let slices = self.sealed.iter().map(|bytes| &bytes[..]).chain([&self.open[..]]);
-        slices.filter(|slice| !slice.is_empty())
-    }
-
-    /// Forgets bytes that the socket has taken.
-    pub fn advance(&mut self, mut len: usize) {
-        while let Some(first) = self.sealed.front_mut() {
-            let taken = len.min(first.len());
-            first.advance(taken);
-            (len, self.sealed_len) = (len - taken, self.sealed_len - taken);
-            if !first.is_empty() {
-                return;
-            }
-            self.sealed.pop_front();
-        }
-        if len == self.open.len() {
-            (self.open, self.size_hint) = (BytesMut::new(), len.min(SIZE_HINT_MAX));
-        } else {
-            self.open.advance(len);
-        }
-    }
-
-    pub fn raw(&mut self, bytes: &[u8]) {
-        self.open.extend_from_slice(bytes);
-    }
-
     pub fn method(&mut self, channel: u16, method: impl Into<Method>) {
         self.raw(&method::encode(channel, method));
     }
@@ -166,12 +106,11 @@ impl Output {
     #[inline]
     fn body(&mut self, channel: u16, message: &Message) {
         for piece in message.body().chunks(self.frame_max - FRAME_OVERHEAD) {
-            if piece.len() < SHARED_BODY_MIN {
+            if piece.len() < Self::SHARED_MIN {
                 self.frame(FrameType::Body, channel, [piece]);
             } else {
                 self.raw(&frame_start(FrameType::Body, channel, piece.len()));
-                self.sealed_len += self.open.len() + piece.len();
-                self.sealed.extend([self.open.split().freeze(), message.share(piece)]);
+                self.share(message.share(piece));
                 self.raw(&[FRAME_END]);
             }
         }
@@ -183,14 +122,12 @@ impl Output {
         for part in parts {
             len += part.len();
         }
-        if self.open.capacity() - self.open.len() < len + FRAME_OVERHEAD {
-            self.open.reserve(len + FRAME_OVERHEAD + std::mem::take(&mut self.size_hint).max(256));
-        }
-        self.open.extend_from_slice(&frame_start(kind, channel, len));
+        let open = self.room(len + FRAME_OVERHEAD);
+        open.extend_from_slice(&frame_start(kind, channel, len));
         for part in parts {
-            self.open.extend_from_slice(part);
+            open.extend_from_slice(part);
         }
-        self.open.extend_from_slice(&[FRAME_END]);
+        open.extend_from_slice(&[FRAME_END]);
     }
 }
 

@@ -106,6 +106,15 @@ pub struct Sighting {
 }
 
 impl Notice {
+    /// Sends back any message in an answer that has nobody to go to.
+    pub fn bounce(&self, post: &mut Post) {
+        if let Self::Answer(_, answer) = self
+            && let Ok(Answer::Got { delivery, .. }) = &**answer
+        {
+            delivery.bounce(post);
+        }
+    }
+
     #[inline]
     pub fn shard(&self) -> ShardId {
         match self {

@@ -9,8 +9,8 @@ use super::failure::{Failure, Fallible, OrMissing, Reply};
 use super::guard::Tag;
 use super::rates::{self, TRAFFIC_NAMES, with_rates};
 use super::{Api, json, lock};
-use crate::amqp091::{ChannelReport, Connection, ConnectionReport, ConsumerReport, Ends, Profile};
 use crate::base::Name;
+use crate::front::{ChannelReport, Connection, ConnectionReport, ConsumerReport, Ends, Profile};
 use crate::mail::ConsumerId;
 use crate::queue::QueueReport;
 use crate::topology::QueueSpec;
@@ -71,7 +71,7 @@ pub async fn visible(call: &Call) -> Fallible<Vec<ConnectionReport>> {
         ["vhost", "user", "connection"].map(|it| call.path.get(it).cloned());
     let peer =
         connection.as_ref().map(|name| name.split(" -> ").next()?.parse::<SocketAddr>().ok());
-    let pick = move |it: &Connection| {
+    let pick = move |it: &dyn Connection| {
         let profile = it.profile()?;
         let is_chosen = vhost.as_deref().is_none_or(|vhost| vhost == &*profile.vhost)
             && user.as_deref().is_none_or(|user| user == &*profile.user)

@@ -11,9 +11,9 @@ use super::overview::VERSION;
 use super::{
     Api, bindings, exchanges, json, parameters, permissions, policies, queues, users, vhosts,
 };
-use crate::amqp091::RABBITMQ_VERSION;
 use crate::base::{Name, Refusal};
 use crate::config::Config;
+use crate::front::RABBITMQ_VERSION;
 use crate::topology::{
     Change, Command, Destination, Edit, Order, PolicyKind, RESERVED_PREFIX, Topology, Vhost, Writer,
 };

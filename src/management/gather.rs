@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Api, lock};
-use crate::amqp091::{Connection, ConnectionReport};
 use crate::base::{HashMap, Name, ShardId, Traffic};
+use crate::front::{Connection, ConnectionReport};
 use crate::queue::QueueReport;
 use crate::shard::{Counts, Shard};
 use crate::topology::{QueueSpec, Topology};
@@ -115,7 +115,7 @@ impl Api {
     /// The open connections that `pick` takes something from.
     pub async fn sweep_connections<T: Send + 'static>(
         &self,
-        pick: impl Fn(&Connection) -> Option<T> + Clone + Send + 'static,
+        pick: impl Fn(&dyn Connection) -> Option<T> + Clone + Send + 'static,
     ) -> Vec<T> {
         let step = move |shard: &Shard, from, found: &mut Vec<T>| {
             let slots = shard.slots(from).take(CONNECTIONS_AT_ONCE);
@@ -125,7 +125,7 @@ impl Api {
     }
 
     pub async fn connection_reports(&self) -> Vec<ConnectionReport> {
-        self.sweep_connections(Connection::report).await
+        self.sweep_connections(|it| it.report()).await
     }
 
     pub async fn flows(&self) -> Flows {

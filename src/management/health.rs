@@ -11,7 +11,7 @@ use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::overview::protocol_name;
 use super::{json, rates};
-use crate::amqp091::Shortage;
+use crate::front::Shortage;
 
 pub async fn alive(call: Call) -> Reply {
     call.vhost(&call.api.topology())?;

@@ -10,9 +10,8 @@ use super::failure::{Failure, Fallible, Reply};
 use super::fields::{Fields, missing};
 use super::listing::Rows;
 use super::{Api, exchanges, json, lock, queues};
-use crate::amqp091::check_content;
-use crate::amqp091::frame::ContentHeader;
 use crate::base::{Event, Kind, Refusal, Right};
+use crate::front::check_content;
 use crate::mail::{Answer, Ask, Move, Origin, Request, Verdict, WRITER_SHARD};
 use crate::message::{Message, Parts, Properties};
 
@@ -146,8 +145,8 @@ fn compose(call: &Call, fields: &Fields) -> Fallible<Message> {
         return Err(Failure::bad("the properties would not fit in a frame"));
     }
     let may_impersonate = call.caller.user.as_ref().is_none_or(|user| user.has_tag("impersonator"));
-    let header = ContentHeader { body_size: body.len() as u64, properties: &properties };
-    let (traits, _) = check_content(header, (&call.caller.name, may_impersonate), limits)?;
+    let content = (&properties[..], body.len() as u64);
+    let (traits, _) = check_content(content, (&call.caller.name, may_impersonate), limits)?;
     let (exchange, key) = (exchanges::find(call)?.name.clone(), fields.name("routing_key")?);
     let route =
         [&[exchange.len() as u8], exchange.as_bytes(), &[key.len() as u8], key.as_bytes()].concat();

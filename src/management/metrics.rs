@@ -16,8 +16,8 @@ use super::failure::Reply;
 use super::gather::{ShardReport, Totals};
 use super::overview::{VERSION, descriptors};
 use super::{Api, lock, queues, rates};
-use crate::amqp091::{RABBITMQ_VERSION, Shortage};
 use crate::base::{Event, Name, Sizes, Waits};
+use crate::front::{RABBITMQ_VERSION, Shortage};
 
 #[derive(Debug, Default)]
 struct Page {

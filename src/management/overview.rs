@@ -8,8 +8,8 @@ use super::gather::{ShardReport, Totals};
 use super::guard::Tag;
 use super::rates::{self, CHURN_NAMES, DEPTH_NAMES, TRAFFIC_NAMES, with_rates};
 use super::{Api, clients, json, lock, queues, vhosts};
-use crate::amqp091::{RABBITMQ_VERSION, Shortage};
 use crate::base::Waits;
+use crate::front::{RABBITMQ_VERSION, Shortage};
 use crate::routing::ExchangeType;
 use crate::runtime::Protocol;
 

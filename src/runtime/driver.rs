@@ -15,8 +15,8 @@ use super::files::Files;
 use super::mailbox::{Envelope, Mailbox, Reply};
 use super::sockets::Sockets;
 use super::{Shared, StartError};
-use crate::amqp091::Shortage;
 use crate::base::{ShardId, Time};
+use crate::front::Shortage;
 use crate::shard::{Effects, Setup, Shard};
 
 struct Driver {

@@ -12,8 +12,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::mailbox::Envelope;
 use super::{Shared, StartError, Tls};
-use crate::amqp091::Ends;
 use crate::base::ShardId;
+use crate::front::Ends;
 
 /// A port that is ours, though it accepts nothing until `listen`.
 #[derive(Debug)]

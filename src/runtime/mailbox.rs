@@ -7,8 +7,8 @@ use atomic_waker::AtomicWaker;
 use crossbeam::queue::SegQueue;
 use tokio::sync::oneshot;
 
-use crate::amqp091::{Ends, Shortage};
 use crate::base::{ChannelId, Refusal};
+use crate::front::{Ends, Shortage};
 use crate::mail::{Answer, Parcel, Post};
 use crate::shard::Shard;
 use crate::store::Done;

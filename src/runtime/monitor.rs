@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shared;
 use super::mailbox::Envelope;
-use crate::amqp091::Shortage;
+use crate::front::Shortage;
 
 #[derive(Debug, Default)]
 pub struct Monitor {

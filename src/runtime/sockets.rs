@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use super::mailbox::{Envelope, Mailbox};
 use super::stream::Stream;
 use super::tls;
-use crate::amqp091::Socket;
 use crate::config::LoginFrom;
+use crate::front::Socket;
 use crate::shard::Shard;
 
 /// Indexed by the shard's slots.

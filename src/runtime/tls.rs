@@ -14,8 +14,8 @@ use x509_parser::parse_x509_certificate;
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
 use super::StartError;
-use crate::amqp091::{Certificate, Security};
 use crate::config::{LoginFrom, TlsSettings};
+use crate::front::{Certificate, Security};
 
 #[derive(Debug)]
 pub struct Tls {

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 
-use crate::amqp091::{Connection, Context, Ends};
+use crate::amqp091::Amqp091;
 use crate::base::{ChannelId, ConnectionId, Refusal, Time, Timers};
+use crate::front::{Connection, Context, Ends, Run};
 use crate::mail::{Answer, Notice};
 
 #[derive(Debug, Default)]
@@ -23,20 +24,31 @@ pub struct Connections {
 
 #[derive(Debug)]
 struct Entry {
-    connection: Box<Connection>,
+    id: ConnectionId,
+    connection: Box<dyn Connection>,
     armed: Time,
     is_runnable: bool,
     is_touched: bool,
 }
 
 impl Connections {
+    /// Returns the slot of a client that has just connected.
     pub fn accept(&mut self, ends: Ends, cx: &mut Context) -> usize {
+        self.add(cx, |id, cx| Box::new(Amqp091::new(id, ends, cx)))
+    }
+
+    /// Gives a slot to a connection of any kind.
+    pub fn add(
+        &mut self,
+        cx: &mut Context,
+        make: impl FnOnce(ConnectionId, &mut Context) -> Box<dyn Connection>,
+    ) -> usize {
         self.accepted = self.accepted.wrapping_add(1);
         let slot = self.slots.vacant_key();
         let id = ConnectionId { shard: cx.post.home, slot: slot as u32, serial: self.accepted };
-        let connection = Box::new(Connection::new(id, ends, cx));
         self.slots.insert(Entry {
-            connection,
+            id,
+            connection: make(id, cx),
             armed: Time::NEVER,
             is_runnable: false,
             is_touched: false,
@@ -51,17 +63,22 @@ impl Connections {
         self.timers.set(slot, &mut entry.armed, Time::NEVER);
     }
 
-    pub fn get(&self, slot: usize) -> &Connection {
-        &self.slots[slot].connection
+    pub fn get(&self, slot: usize) -> &dyn Connection {
+        &*self.slots[slot].connection
     }
 
     /// Each slot from this one on, whether or not it is in use.
-    pub fn slots(&self, from: usize) -> impl Iterator<Item = Option<&Connection>> {
+    pub fn slots(&self, from: usize) -> impl Iterator<Item = Option<&dyn Connection>> {
         (from..self.slots.capacity()).map(|slot| Some(&*self.slots.get(slot)?.connection))
     }
 
+    pub fn ids(&self, is_chosen: impl Fn(&dyn Connection) -> bool) -> Vec<ConnectionId> {
+        let entries = self.slots.iter().map(|(_, entry)| entry);
+        entries.filter(|entry| is_chosen(&*entry.connection)).map(|entry| entry.id).collect()
+    }
+
     pub fn has(&self, id: ConnectionId) -> bool {
-        self.slots.get(id.slot as usize).is_some_and(|entry| entry.connection.id() == id)
+        self.slots.get(id.slot as usize).is_some_and(|entry| entry.id == id)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,9 +86,9 @@ impl Connections {
     }
 
     #[inline]
-    pub fn update(&mut self, slot: usize, act: impl FnOnce(&mut Connection)) {
+    pub fn update(&mut self, slot: usize, act: impl FnOnce(&mut dyn Connection)) {
         let entry = &mut self.slots[slot];
-        act(&mut entry.connection);
+        act(&mut *entry.connection);
         if !std::mem::replace(&mut entry.is_touched, true) {
             self.touched.push(slot);
         }
@@ -89,9 +106,9 @@ impl Connections {
         }
     }
 
-    pub fn update_all(&mut self, mut act: impl FnMut(&mut Connection)) {
+    pub fn update_all(&mut self, mut act: impl FnMut(&mut dyn Connection)) {
         let slots: Vec<_> = self.slots.iter().map(|(slot, _)| slot).collect();
-        slots.into_iter().for_each(|slot| self.update(slot, &mut act));
+        slots.into_iter().for_each(|slot| self.update(slot, |it| act(it)));
     }
 
     /// Hands over the deliveries at the front, a run to each channel, and returns how many they are.
@@ -99,14 +116,12 @@ impl Connections {
     pub fn deliver(&mut self, notices: &[Notice], cx: &mut Context) -> usize {
         let mut rest = notices;
         while let Some(&Notice::Deliver(to, _)) = rest.first() {
-            let run = std::iter::from_fn(|| {
-                let [Notice::Deliver(next, delivery), after @ ..] = rest else { return None };
-                (*next == to).then_some(delivery).inspect(|_| rest = after)
-            });
+            let mut run = Run { to, rest };
             match self.has(to.connection) {
-                true => self.update(to.connection.slot as usize, |it| it.deliver(to, run, cx)),
-                false => run.for_each(|delivery| delivery.bounce(&mut cx.post)),
+                true => self.update(to.connection.slot as usize, |it| it.deliver(&mut run, cx)),
+                false => run.by_ref().for_each(|delivery| delivery.bounce(&mut cx.post)),
             }
+            rest = run.rest;
         }
         notices.len() - rest.len()
     }
@@ -118,7 +133,7 @@ impl Connections {
         }
         match (to.ticket(), notice) {
             (Some(ticket), Notice::Answer(_, answer)) => self.answers.push((ticket, *answer)),
-            (_, notice) => Connection::bounce(&notice, cx),
+            (_, notice) => notice.bounce(&mut cx.post),
         }
     }
 

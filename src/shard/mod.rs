@@ -12,8 +12,8 @@ mod setup;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::amqp091::{Churn, Connection, Context, Ends, Security, Shortage};
 use crate::base::{Refusal, ShardId, Time};
+use crate::front::{Churn, Connection, Context, Ends, Security, Shortage};
 use crate::mail::{Answer, Notice, Parcel, Request, WRITER_SHARD};
 use crate::queue::Host;
 use crate::store::{Done, Job};
@@ -78,13 +78,13 @@ impl Shard {
         self.connections.update(slot, |connection| connection.secure(security));
     }
 
-    pub fn connection(&self, slot: usize) -> &Connection {
+    pub fn connection(&self, slot: usize) -> &dyn Connection {
         self.connections.get(slot)
     }
 
     /// `read` fills a buffer and returns how much it put there.
-    pub fn read(&mut self, slot: usize, read: impl FnOnce(&mut [u8]) -> usize) {
-        self.connections.update(slot, |connection| connection.read(&mut self.cx, read));
+    pub fn read(&mut self, slot: usize, mut read: impl FnMut(&mut [u8]) -> usize) {
+        self.connections.update(slot, |connection| connection.read(&mut self.cx, &mut read));
     }
 
     /// Lists a connection among the next turn's sockets.

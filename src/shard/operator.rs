@@ -1,8 +1,8 @@
 //! What an operator may see and do on a shard, between its turns.
 
 use super::Shard;
-use crate::amqp091::{Churn, ClientCounts, Connection, Profile, Shortage};
 use crate::base::{ChannelId, ConnectionId, Time};
+use crate::front::{Churn, ClientCounts, Connection, Profile, Shortage};
 use crate::mail::Post;
 use crate::queue::{Host, QueueCounts};
 use crate::store::StoreCounts;
@@ -45,7 +45,7 @@ impl Shard {
     }
 
     /// Each slot from this one on, so that a caller can go through them a few at a time.
-    pub fn slots(&self, from: usize) -> impl Iterator<Item = Option<&Connection>> {
+    pub fn slots(&self, from: usize) -> impl Iterator<Item = Option<&dyn Connection>> {
         self.connections.slots(from)
     }
 
@@ -61,8 +61,7 @@ impl Shard {
     }
 
     pub(super) fn close_those(&mut self, is_chosen: impl Fn(&Profile) -> bool, reason: &str) {
-        let chosen = self.slots(0).flatten().filter(|it| it.profile().is_some_and(&is_chosen));
-        let chosen: Vec<_> = chosen.map(Connection::id).collect();
+        let chosen = self.connections.ids(|it| it.profile().is_some_and(&is_chosen));
         chosen.into_iter().for_each(|id| self.close_connection(id, reason));
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::registrar::Registrar;
 use super::{Phase, Shard};
-use crate::amqp091::{Context, Door};
 use crate::base::{HashMap, ShardId, Tally, Time};
 use crate::config::Config;
+use crate::front::{Context, Door};
 use crate::mail::WRITER_SHARD;
 use crate::queue::Host;
 use crate::store::{Definitions, Inheritance, Lane, LaneId, Recovered, Store, UnfinishedMove};

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use leveret::amqp091::Socket;
 use leveret::base::Time;
 use leveret::config::Config;
+use leveret::front::Socket;
 use leveret::shard::{Effects, Setup, Shard};
 use leveret::store::{self, Done, RecoveryError};
 

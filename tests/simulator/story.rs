@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret::amqp091::Shortage;
 use leveret::base::Time;
+use leveret::front::Shortage;
 use leveret::store::{self, LOG_DIR, SEGMENT_DIR};
 use tracing::debug;
 

@@ -3,11 +3,9 @@
 use roaring::RoaringTreemap;
 
 use super::{Channel, Mode};
-use crate::amqp091::Context;
 use crate::amqp091::frame::SettleMethod;
-use crate::amqp091::link::Link;
-use crate::amqp091::watch::ACK_CHECKS;
 use crate::base::{Event, IndexSet, Numbered, QueueRef, Refusal};
+use crate::front::{ACK_CHECKS, Context, Peer};
 use crate::mail::{ConsumerId, Delivery, MessageId, Settlement, Verdict};
 
 #[derive(Debug, Default)]
@@ -31,15 +29,15 @@ pub struct Held {
 impl Unacked {
     /// Gives a delivery its tag.
     #[inline]
-    pub fn issue(&mut self, delivery: &Delivery, link: &mut Link) -> u64 {
+    pub fn issue(&mut self, delivery: &Delivery, peer: &mut Peer) -> u64 {
         self.last_tag += 1;
         if delivery.needs_ack {
             let Delivery { queue, consumer, id, body_bytes, .. } = *delivery;
             self.held.push(
                 self.last_tag,
-                Held { queue, consumer, id, body_bytes, since: link.ack_clock },
+                Held { queue, consumer, id, body_bytes, since: peer.ack_clock },
             );
-            link.has_unacked = true;
+            peer.has_unacked = true;
         }
         self.last_tag
     }
@@ -148,8 +146,8 @@ impl Channel {
     }
 
     /// Cancels each consumer that has kept a delivery too long, and requeues all that it holds.
-    pub fn check_acks(&mut self, link: &mut Link, cx: &mut Context) {
-        let (clock, step, usual) = (link.ack_clock, link.ack_step, cx.config.limits.unacked_time);
+    pub fn check_acks(&mut self, peer: &mut Peer, cx: &mut Context) {
+        let (clock, step, usual) = (peer.ack_clock, peer.ack_step, cx.config.limits.unacked_time);
         let outlasts = |held: &Held, timeout| step * (clock - held.since) > timeout;
         let oldest = self.unacked.held.range(0).map(|(_, held)| held);
         let overdue = (oldest.take_while(|held| clock - held.since > ACK_CHECKS))
@@ -160,7 +158,7 @@ impl Channel {
                 channel = self.id.number,
                 "requeueing deliveries that were not acked in time"
             );
-            late.iter().flatten().for_each(|consumer| self.dismiss(*consumer, link, cx));
+            late.iter().flatten().for_each(|consumer| self.dismiss(*consumer, peer, cx));
             let is_late = |held: &Held| {
                 late.contains(&held.consumer) && (held.consumer.is_some() || outlasts(held, usual))
             };
@@ -168,7 +166,7 @@ impl Channel {
             self.requeue(Verdict::Fail, is_late, abandon, cx);
         }
         self.unacked.held.shrink();
-        link.has_unacked |= !self.unacked.held.is_empty();
+        peer.has_unacked |= !self.unacked.held.is_empty();
     }
 
     fn requeue(

@@ -8,12 +8,10 @@ use amq_protocol::protocol::basic::{self, AMQPMethod};
 use amq_protocol::protocol::channel;
 
 use super::{Channel, Mode, NOT_FOR_BROKERS, Then};
-use crate::amqp091::link::Link;
 use crate::amqp091::method::{self, Method};
-use crate::amqp091::watch::ACK_CHECKS;
-use crate::amqp091::{ConsumerReport, Context};
 use crate::base::{ChannelId, HashMap, IndexMap, Kind, Name, QueueRef, Refusal, Right};
 use crate::config::TIMEOUT_MIN;
+use crate::front::{ACK_CHECKS, ConsumerReport, Context, Peer};
 use crate::mail::{Ask, ConsumerId, Delivery, Post, SharedPrefetch, Subscription, Terms};
 use crate::message::TableBuf;
 use crate::topology::{
@@ -88,13 +86,13 @@ impl Channel {
     pub(super) fn basic(
         &mut self,
         method: AMQPMethod,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         match method {
             AMQPMethod::Qos(qos) => {
-                self.set_prefetch(qos.prefetch_count, qos.global, link, cx);
-                self.say(AMQPMethod::QosOk(basic::QosOk {}), link);
+                self.set_prefetch(qos.prefetch_count, qos.global, peer, cx);
+                self.say(AMQPMethod::QosOk(basic::QosOk {}), peer);
             }
             AMQPMethod::Consume(consume) if consume.queue.as_str() == REPLY_TO => {
                 if !consume.no_ack {
@@ -102,26 +100,26 @@ impl Channel {
                 } else if self.consumers.replies.is_some() {
                     return Err(Refusal::Precondition("reply consumer already set"));
                 }
-                link.has_exclusive_queues = true;
+                peer.has_exclusive_queues = true;
                 let order = Order::DeclareQueue(QueueDeclaration {
                     name: Name::generate(&format!("{REPLY_TO}."), &mut cx.random),
                     is_generated: true,
                     exclusive: true,
                     auto_delete: true,
-                    by: Some(link.id),
+                    by: Some(peer.id),
                     ..QueueDeclaration::default()
                 });
-                cx.post.command(Some(self.id), Command::In(link.profile.vhost.clone(), order));
+                cx.post.command(Some(self.id), Command::In(peer.profile.vhost.clone(), order));
                 self.wait(1, consume.nowait, Then::ConsumeReplies(consume));
             }
             AMQPMethod::Consume(consume) => {
-                let spec = self.find_queue(&consume.queue, Some(Right::Read), link, cx)?;
-                self.consume(consume, &spec, link, cx)?;
+                let spec = self.find_queue(&consume.queue, Some(Right::Read), peer, cx)?;
+                self.consume(consume, &spec, peer, cx)?;
             }
             AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
                 let Some(&consumer) = self.consumers.by_tag.get(consumer_tag.as_str().as_bytes())
                 else {
-                    self.reply_after(0, nowait, cancel_ok(consumer_tag.as_str()), link);
+                    self.reply_after(0, nowait, cancel_ok(consumer_tag.as_str()), peer);
                     return Ok(());
                 };
                 let queue = self.consumers.by_id[&consumer].queue;
@@ -129,15 +127,15 @@ impl Channel {
                 self.wait(1, nowait, Then::Cancel(consumer));
             }
             AMQPMethod::Get(get) => {
-                let spec = self.find_queue(&get.queue, Some(Right::Read), link, cx)?;
+                let spec = self.find_queue(&get.queue, Some(Right::Read), peer, cx)?;
                 let queue = spec.reference();
-                self.note_source(queue, link);
+                self.note_source(queue, peer);
                 cx.post.ask(Some(self.id), queue, Ask::Get { no_ack: get.no_ack });
                 self.wait(1, false, Then::Get(spec.name.clone()));
             }
             AMQPMethod::Recover(basic::Recover { requeue: true }) => {
                 self.recover(cx);
-                self.say(AMQPMethod::RecoverOk(basic::RecoverOk {}), link);
+                self.say(AMQPMethod::RecoverOk(basic::RecoverOk {}), peer);
             }
             AMQPMethod::RecoverAsync(basic::RecoverAsync { requeue: true }) => self.recover(cx),
             AMQPMethod::Recover(_) | AMQPMethod::RecoverAsync(_) => {
@@ -151,7 +149,7 @@ impl Channel {
     }
 
     #[inline]
-    pub fn deliver(&mut self, delivery: &Delivery, link: &mut Link, cx: &mut Context) {
+    pub fn deliver(&mut self, delivery: &Delivery, peer: &mut Peer, cx: &mut Context) {
         let consumers = &mut self.consumers;
         let Some(consumer) = delivery.consumer.and_then(|id| consumers.by_id.get(&id)) else {
             delivery.bounce(&mut cx.post);
@@ -163,8 +161,8 @@ impl Channel {
         {
             shared.held.fetch_add(1, Relaxed);
         }
-        let (tag, number) = (self.unacked.issue(delivery, link), self.id.number);
-        link.output.deliver(
+        let (tag, number) = (self.unacked.issue(delivery, peer), self.id.number);
+        peer.output.deliver(
             number,
             &consumer.encoded_tag,
             tag,
@@ -179,11 +177,11 @@ impl Channel {
         &mut self,
         delivery: &Delivery,
         remaining: u32,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) {
-        let tag = self.unacked.issue(delivery, link);
-        link.output.get_ok(self.id.number, tag, delivery.redelivered, remaining, &delivery.message);
+        let tag = self.unacked.issue(delivery, peer);
+        peer.output.get_ok(self.id.number, tag, delivery.redelivered, remaining, &delivery.message);
         self.count_delivery(delivery, cx);
     }
 
@@ -199,14 +197,14 @@ impl Channel {
     }
 
     /// `flow-ok` follows the deliveries that were already on their way.
-    pub(super) fn flow(&mut self, active: bool, link: &mut Link, cx: &mut Context) {
+    pub(super) fn flow(&mut self, active: bool, peer: &mut Peer, cx: &mut Context) {
         self.consumers.terms.paused = !active;
         let answers = self.consumers.send_terms(Some(self.id), &mut cx.post);
         self.reply_after(
             answers,
             false,
             channel::AMQPMethod::FlowOk(channel::FlowOk { active }),
-            link,
+            peer,
         );
     }
 
@@ -214,10 +212,10 @@ impl Channel {
         &mut self,
         consume: basic::Consume,
         spec: &Arc<QueueSpec>,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        self.consumers.replies = Some((self.consume(consume, spec, link, cx)?, spec.name.clone()));
+        self.consumers.replies = Some((self.consume(consume, spec, peer, cx)?, spec.name.clone()));
         Ok(())
     }
 
@@ -232,49 +230,49 @@ impl Channel {
     }
 
     /// The consumer's queue is gone.
-    pub(super) fn cancelled(&mut self, consumer: ConsumerId, link: &mut Link) {
+    pub(super) fn cancelled(&mut self, consumer: ConsumerId, peer: &mut Peer) {
         let then = self.waiting.as_ref().map(|waiting| &waiting.then);
         if matches!(then, Some(Then::Cancel(leaving)) if *leaving == consumer) {
             return;
         }
         if let Some(Consumer { about, .. }) = self.consumers.remove(consumer)
-            && link.client.hears_cancel
+            && peer.client.hears_cancel
         {
             self.say(
                 AMQPMethod::Cancel(basic::Cancel {
                     consumer_tag: method::short(&about.tag),
                     nowait: true,
                 }),
-                link,
+                peer,
             );
         }
     }
 
     /// Cancels the consumers that may no longer read, and gives the others their present timeouts.
-    pub fn review(&mut self, link: &mut Link, cx: &mut Context) {
-        let (vhost, mut barred) = (&cx.topology[link.vhost], Vec::new());
+    pub fn review(&mut self, peer: &mut Peer, cx: &mut Context) {
+        let (vhost, mut barred) = (&cx.topology[peer.vhost], Vec::new());
         for Consumer { about, .. } in self.consumers.by_id.values_mut() {
             let queue = vhost.queue(&about.queue.name).ok().filter(|it| it.id == about.queue.id);
             let Some(queue) = queue.filter(|queue| !queue.is_internal()) else { continue };
             about.queue = queue.clone();
-            about.timeout = timeout(queue, &about.arguments, link, cx).unwrap_or(about.timeout);
-            if vhost.permit(&link.profile.user, Right::Read, Kind::Queue, &queue.name).is_err() {
+            about.timeout = timeout(queue, &about.arguments, peer, cx).unwrap_or(about.timeout);
+            if vhost.permit(&peer.profile.user, Right::Read, Kind::Queue, &queue.name).is_err() {
                 barred.push(about.id);
             }
         }
         // One that has yet to hear `consume-ok` is looked at again right after.
         let then = self.waiting.as_ref().map(|waiting| &waiting.then);
         barred.retain(|id| !matches!(then, Some(Then::Consume(_, joining)) if joining == id));
-        barred.into_iter().for_each(|consumer| self.dismiss(consumer, link, cx));
+        barred.into_iter().for_each(|consumer| self.dismiss(consumer, peer, cx));
     }
 
     /// Cancels a consumer of the broker's own accord.
-    pub(super) fn dismiss(&mut self, consumer: ConsumerId, link: &mut Link, cx: &mut Context) {
+    pub(super) fn dismiss(&mut self, consumer: ConsumerId, peer: &mut Peer, cx: &mut Context) {
         if let Some(Consumer { queue, .. }) = self.consumers.by_id.get(&consumer) {
             // The queue must outlive this, or the deliveries that go back to it would be lost.
             cx.post.ask(None, *queue, Ask::Cancel { consumer, keep_queue: true });
             self.consumers.dismissed.insert(*queue, consumer);
-            self.cancelled(consumer, link);
+            self.cancelled(consumer, peer);
         }
     }
 
@@ -297,7 +295,7 @@ impl Channel {
         &mut self,
         consume: basic::Consume,
         spec: &Arc<QueueSpec>,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<ConsumerId, Refusal> {
         let basic::Consume { consumer_tag, no_ack, exclusive, nowait, .. } = consume;
@@ -312,9 +310,9 @@ impl Channel {
             return Err(Refusal::LimitReached { what: "consumers per channel", limit });
         }
         let arguments = method::table(&consume.arguments, cx.config.limits.table_depth)?;
-        let timeout = timeout(spec, &arguments, link, cx)?;
-        cx.last_consumer.0 += 1;
-        let (id, queue, terms) = (cx.last_consumer, spec.reference(), self.consumers.terms.clone());
+        let timeout = timeout(spec, &arguments, peer, cx)?;
+        let (id, queue, terms) =
+            (cx.new_consumer(), spec.reference(), self.consumers.terms.clone());
         let encoded_tag = [&[tag.len() as u8], tag.as_bytes()].concat().into();
         self.consumers.by_tag.insert(tag.clone(), id);
         let about = Box::new(ConsumerReport {
@@ -328,8 +326,8 @@ impl Channel {
             arguments: arguments.clone(),
         });
         self.consumers.by_id.insert(id, Consumer { encoded_tag, queue, about });
-        self.note_source(queue, link);
-        link.owe(queue.shard, 0);
+        self.note_source(queue, peer);
+        peer.owe(queue.shard, 0);
         let subscription =
             Subscription { id, channel: self.id, no_ack, exclusive, arguments, terms };
         cx.post.ask(Some(self.id), queue, Ask::Consume(Box::new(subscription)));
@@ -337,11 +335,11 @@ impl Channel {
         Ok(id)
     }
 
-    fn set_prefetch(&mut self, count: u16, global: bool, link: &Link, cx: &mut Context) {
+    fn set_prefetch(&mut self, count: u16, global: bool, peer: &Peer, cx: &mut Context) {
         let terms = &mut self.consumers.terms;
         if !global {
             terms.prefetch = count;
-            if link.client.changes_running_prefetch {
+            if peer.client.changes_running_prefetch {
                 self.consumers
                     .by_id
                     .values_mut()
@@ -361,10 +359,10 @@ impl Channel {
         }
     }
 
-    fn note_source(&mut self, queue: QueueRef, link: &mut Link) {
+    fn note_source(&mut self, queue: QueueRef, peer: &mut Peer) {
         if queue.durable {
             self.acked_on.insert(queue.shard);
-            link.acked_on.insert(queue.shard);
+            peer.acked_on.insert(queue.shard);
         }
     }
 }
@@ -377,12 +375,12 @@ fn cancel_ok(tag: &str) -> Method {
 fn timeout(
     queue: &QueueSpec,
     arguments: &TableBuf,
-    link: &mut Link,
+    peer: &mut Peer,
     cx: &Context,
 ) -> Result<Duration, Refusal> {
     let arguments = Arguments { of: &queue.subject(), table: arguments.table() };
     let chosen = arguments.millis(CONSUMER_TIMEOUT, 1)?.or(queue.options().consumer_timeout);
     let timeout = chosen.unwrap_or(cx.config.limits.unacked_time).max(TIMEOUT_MIN);
-    link.ack_step = link.ack_step.min(timeout / ACK_CHECKS);
+    peer.ack_step = peer.ack_step.min(timeout / ACK_CHECKS);
     Ok(timeout)
 }

@@ -6,10 +6,9 @@ use amq_protocol::protocol::{exchange, queue};
 use amq_protocol::types::{FieldTable, ShortString};
 
 use super::{Channel, NOT_FOR_BROKERS, Then};
-use crate::amqp091::Context;
-use crate::amqp091::link::Link;
 use crate::amqp091::method::{self, Method};
 use crate::base::{Kind, Name, Refusal, Right};
+use crate::front::{Context, Peer};
 use crate::mail::Ask;
 use crate::routing::ExchangeType;
 use crate::topology::{
@@ -20,7 +19,7 @@ impl Channel {
     pub(super) fn exchange(
         &mut self,
         method: exchange::AMQPMethod,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         use exchange::AMQPMethod::*;
@@ -31,14 +30,14 @@ impl Channel {
                 if name.is_empty() {
                     return Err(Refusal::DefaultExchange);
                 }
-                cx.topology[link.vhost].exchange(&name)?;
-                self.reply_after(0, declare.nowait, declare_ok, link);
+                cx.topology[peer.vhost].exchange(&name)?;
+                self.reply_after(0, declare.nowait, declare_ok, peer);
                 return Ok(());
             }
             Declare(declare) => {
                 let unknown = || Refusal::UnknownExchangeType(declare.kind.as_str().into());
                 let spec = ExchangeSpec {
-                    vhost: link.profile.vhost.clone(),
+                    vhost: peer.profile.vhost.clone(),
                     name: name(&declare.exchange),
                     kind: ExchangeType::parse(declare.kind.as_str().as_bytes())
                         .ok_or_else(unknown)?,
@@ -57,39 +56,39 @@ impl Channel {
             Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
                 let destination = Destination::Exchange(name(&destination));
                 let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
-                (Order::Bind(binding, Some(link.id)), nowait, BindOk(exchange::BindOk {}))
+                (Order::Bind(binding, Some(peer.id)), nowait, BindOk(exchange::BindOk {}))
             }
             Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
                 let destination = Destination::Exchange(name(&destination));
                 let binding = binding(&source, destination, routing_key.as_str(), &arguments, cx)?;
-                (Order::Unbind(binding, Some(link.id)), nowait, UnbindOk(exchange::UnbindOk {}))
+                (Order::Unbind(binding, Some(peer.id)), nowait, UnbindOk(exchange::UnbindOk {}))
             }
             _ => return Err(NOT_FOR_BROKERS),
         };
-        link.order(self.id, order, cx)?;
-        self.reply_after(1, nowait, reply, link);
+        peer.order(self.id, order, cx)?;
+        self.reply_after(1, nowait, reply, peer);
         Ok(())
     }
 
     pub(super) fn queue(
         &mut self,
         method: queue::AMQPMethod,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         use queue::AMQPMethod::*;
         match method {
             // Spring AMQP asks this to learn whether direct reply-to works.
             Declare(queue::Declare { queue, nowait, .. }) if queue.as_str() == REPLY_TO => {
-                self.reply_after(0, nowait, declare_ok(REPLY_TO, 0, 1), link);
+                self.reply_after(0, nowait, declare_ok(REPLY_TO, 0, 1), peer);
             }
             // Declaring a reply address is how a server asks whether its requester is still there.
             Declare(declare) if declare.queue.as_str().starts_with(REPLY_TO) => {
-                let spec = cx.topology[link.vhost].queue(&name(&declare.queue))?.clone();
+                let spec = cx.topology[peer.vhost].queue(&name(&declare.queue))?.clone();
                 self.inspect(&spec, None, declare.nowait, cx);
             }
             Declare(declare) if declare.passive => {
-                let spec = self.find_queue(&declare.queue, None, link, cx)?;
+                let spec = self.find_queue(&declare.queue, None, peer, cx)?;
                 self.inspect(&spec, None, declare.nowait, cx);
             }
             Declare(queue::Declare {
@@ -102,13 +101,13 @@ impl Channel {
                 ..
             }) => {
                 let arguments = method::table(&arguments, cx.config.limits.table_depth)?;
-                let (mut name, by) = (name(&queue), Some(link.id));
+                let (mut name, by) = (name(&queue), Some(peer.id));
                 let is_generated = name.is_empty();
                 if is_generated {
                     name = Name::generate("amq.gen-", &mut cx.random);
                 }
                 cx.counts.queue_declares += 1;
-                link.has_exclusive_queues |= exclusive;
+                peer.has_exclusive_queues |= exclusive;
                 let declaration = QueueDeclaration {
                     name,
                     is_generated,
@@ -118,28 +117,28 @@ impl Channel {
                     arguments,
                     by,
                 };
-                self.declare_queue(declaration, nowait, link, cx)?;
+                self.declare_queue(declaration, nowait, peer, cx)?;
             }
             Bind(queue::Bind { queue, exchange, routing_key, nowait, arguments }) => {
                 let binding =
                     self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
-                link.order(self.id, Order::Bind(binding, Some(link.id)), cx)?;
-                self.reply_after(1, nowait, BindOk(queue::BindOk {}), link);
+                peer.order(self.id, Order::Bind(binding, Some(peer.id)), cx)?;
+                self.reply_after(1, nowait, BindOk(queue::BindOk {}), peer);
             }
             Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
                 let binding =
                     self.queue_binding(&exchange, &queue, &routing_key, &arguments, cx)?;
-                link.order(self.id, Order::Unbind(binding, Some(link.id)), cx)?;
-                self.reply_after(1, false, UnbindOk(queue::UnbindOk {}), link);
+                peer.order(self.id, Order::Unbind(binding, Some(peer.id)), cx)?;
+                self.reply_after(1, false, UnbindOk(queue::UnbindOk {}), peer);
             }
             Purge(purge) => {
-                let spec = self.find_queue(&purge.queue, Some(Right::Read), link, cx)?;
+                let spec = self.find_queue(&purge.queue, Some(Right::Read), peer, cx)?;
                 cx.post.ask(Some(self.id), spec.reference(), Ask::Purge);
                 self.wait(1, purge.nowait, Then::Purge(spec.name.clone()));
             }
             Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
-                match self.find_queue(&queue, Some(Right::Configure), link, cx) {
-                    Err(Refusal::NotFound(..)) => self.reply_after(0, nowait, delete_ok(0), link),
+                match self.find_queue(&queue, Some(Right::Configure), peer, cx) {
+                    Err(Refusal::NotFound(..)) => self.reply_after(0, nowait, delete_ok(0), peer),
                     found => {
                         cx.post.ask(
                             Some(self.id),
@@ -159,10 +158,10 @@ impl Channel {
         &mut self,
         declaration: QueueDeclaration,
         nowait: bool,
-        link: &Link,
+        peer: &Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        link.order(self.id, Order::DeclareQueue(declaration.clone()), cx)?;
+        peer.order(self.id, Order::DeclareQueue(declaration.clone()), cx)?;
         self.wait(1, nowait, Then::Declare(declaration));
         Ok(())
     }
@@ -182,13 +181,13 @@ impl Channel {
         &self,
         queue: &ShortString,
         needs: Option<Right>,
-        link: &Link,
+        peer: &Peer,
         cx: &Context,
     ) -> Result<Arc<QueueSpec>, Refusal> {
-        let (vhost, name) = (&cx.topology[link.vhost], self.queue_name(queue)?);
+        let (vhost, name) = (&cx.topology[peer.vhost], self.queue_name(queue)?);
         needs
-            .map_or(Ok(()), |right| vhost.permit(&link.profile.user, right, Kind::Queue, &name))?;
-        vhost.queue_for(&name, Some(link.id)).cloned()
+            .map_or(Ok(()), |right| vhost.permit(&peer.profile.user, right, Kind::Queue, &name))?;
+        vhost.queue_for(&name, Some(peer.id)).cloned()
     }
 
     /// An empty name stands for the queue that this channel declared last.

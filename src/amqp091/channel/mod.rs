@@ -1,7 +1,6 @@
 //! A channel. It does one thing at a time: while it waits for answers, its frames wait too.
 
 mod acks;
-mod confirms;
 mod consume;
 mod declare;
 mod publish;
@@ -14,20 +13,16 @@ use super::frame::{
     BASIC_ACK, BASIC_NACK, BASIC_PUBLISH, BASIC_QOS, BASIC_REJECT, CHANNEL_CLOSE, CHANNEL_CLOSE_OK,
     Frame, FrameType, MethodId, PublishMethod, SettleMethod, TRUNCATED,
 };
-use super::link::{Link, Shards};
 use super::method::{self, Method};
-use super::{ChannelReport, Context};
 use crate::base::{ChannelId, Event, Kind, Name, Refusal, Right, Seat, Traffic};
+use crate::front::{ChannelReport, Confirms, Context, Peer, Shards};
 use crate::mail::{Answer, ConsumerId, Notice};
 use crate::message::Message;
 use crate::topology::QueueDeclaration;
 use acks::Unacked;
-use confirms::Confirms;
 use consume::Consumers;
 use publish::Content;
 use transaction::Transaction;
-
-pub use publish::check as check_content;
 
 #[derive(Debug)]
 pub struct Channel {
@@ -126,18 +121,18 @@ impl Channel {
         frame: Frame<'_>,
         input: &Bytes,
         rest: &mut &[u8],
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         if self.closing {
             match frame.method() {
-                CHANNEL_CLOSE => self.say_close_ok(link),
-                CHANNEL_CLOSE_OK => link.channel_ended = true,
+                CHANNEL_CLOSE => self.say_close_ok(peer),
+                CHANNEL_CLOSE_OK => peer.channel_ended = true,
                 _ => {}
             }
             return Ok(());
         } else if let Some(content) = self.content.take() {
-            return self.assemble(content, frame, link, cx);
+            return self.assemble(content, frame, peer, cx);
         } else if frame.kind != FrameType::Method {
             return Err(Refusal::UnexpectedFrame("expected a method frame"));
         }
@@ -145,7 +140,7 @@ impl Channel {
         match self.method {
             BASIC_PUBLISH => {
                 let method = PublishMethod::parse(frame.arguments()).ok_or(TRUNCATED)?;
-                self.begin_publish(method, input, rest, link, cx)
+                self.begin_publish(method, input, rest, peer, cx)
             }
             BASIC_ACK | BASIC_REJECT | BASIC_NACK => self
                 .settle(SettleMethod::parse(self.method, frame.arguments()).ok_or(TRUNCATED)?, cx),
@@ -153,7 +148,7 @@ impl Channel {
             BASIC_QOS if frame.arguments().u32().is_some_and(|size| size != 0) => {
                 Err(Refusal::NotImplemented("prefetch_size!=0"))
             }
-            _ => self.control(method::decode(frame)?, link, cx),
+            _ => self.control(method::decode(frame)?, peer, cx),
         }
     }
 
@@ -161,18 +156,18 @@ impl Channel {
     pub fn notice(
         &mut self,
         notice: Notice,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         match notice {
             Notice::Accepted(accepted) => {
                 if let Mode::Confirming(confirms) = &mut self.mode {
                     confirms.accept(accepted.first, accepted.count, accepted.rejected);
-                    self.send_confirms(link, cx);
+                    self.send_confirms(peer, cx);
                 }
             }
-            Notice::Cancelled(_, consumer) => self.cancelled(consumer, link),
-            Notice::Answer(_, answer) => return self.answer((*answer)?, link, cx),
+            Notice::Cancelled(_, consumer) => self.cancelled(consumer, peer),
+            Notice::Answer(_, answer) => return self.answer((*answer)?, peer, cx),
             Notice::Deliver(..) | Notice::Prepared { .. } | Notice::Landed(_) => {
                 unreachable!("these take other ways")
             }
@@ -180,27 +175,27 @@ impl Channel {
         Ok(())
     }
 
-    pub fn fail(&mut self, refusal: &Refusal, link: &mut Link, cx: &mut Context) {
+    pub fn fail(&mut self, refusal: &Refusal, peer: &mut Peer, cx: &mut Context) {
         let ((_, reply_code, reply_text), (class_id, method_id)) =
             (method::reply(refusal), self.method);
         self.cancel_all(None, false, cx);
         self.requeue_all(cx);
         (self.closing, self.waiting, self.mode) = (true, None, Mode::Plain);
         let close = channel::Close { reply_code, reply_text, class_id, method_id };
-        self.say(channel::AMQPMethod::Close(close), link);
+        self.say(channel::AMQPMethod::Close(close), peer);
     }
 
     fn control(
         &mut self,
         method: AMQPClass,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         match method {
-            AMQPClass::Basic(method) => return self.basic(method, link, cx),
-            AMQPClass::Exchange(method) => return self.exchange(method, link, cx),
-            AMQPClass::Queue(method) => return self.queue(method, link, cx),
-            AMQPClass::Tx(method) => return self.transact(method, link, cx),
+            AMQPClass::Basic(method) => return self.basic(method, peer, cx),
+            AMQPClass::Exchange(method) => return self.exchange(method, peer, cx),
+            AMQPClass::Queue(method) => return self.queue(method, peer, cx),
+            AMQPClass::Tx(method) => return self.transact(method, peer, cx),
             AMQPClass::Confirm(confirm::AMQPMethod::Select(select)) => {
                 match self.mode {
                     Mode::Plain => self.mode = Mode::Confirming(Confirms::default()),
@@ -210,14 +205,14 @@ impl Channel {
                     }
                 }
                 let reply = confirm::AMQPMethod::SelectOk(confirm::SelectOk {});
-                self.reply_after(0, select.nowait, reply, link);
+                self.reply_after(0, select.nowait, reply, peer);
             }
-            AMQPClass::Channel(channel::AMQPMethod::Flow(flow)) => self.flow(flow.active, link, cx),
+            AMQPClass::Channel(channel::AMQPMethod::Flow(flow)) => self.flow(flow.active, peer, cx),
             AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
                 let answers = self.cancel_all(Some(self.id), false, cx);
                 self.requeue_all(cx);
                 match answers + self.acked_on.sync(self.id, &mut cx.post) {
-                    0 => self.end(link),
+                    0 => self.end(peer),
                     answers => self.wait(answers, false, Then::Close),
                 }
             }
@@ -225,14 +220,14 @@ impl Channel {
                 return Err(Refusal::WrongChannel("second 'channel.open' seen"));
             }
             AMQPClass::Access(access::AMQPMethod::Request(_)) => {
-                self.say(access::AMQPMethod::RequestOk(access::RequestOk {}), link);
+                self.say(access::AMQPMethod::RequestOk(access::RequestOk {}), peer);
             }
             _ => return Err(NOT_FOR_BROKERS),
         }
         Ok(())
     }
 
-    fn answer(&mut self, answer: Answer, link: &mut Link, cx: &mut Context) -> Result<(), Refusal> {
+    fn answer(&mut self, answer: Answer, peer: &mut Peer, cx: &mut Context) -> Result<(), Refusal> {
         let mut waiting = self.waiting.take().expect("every answer is waited for");
         if let (Then::Immediate { taken, .. }, Answer::Taken(true)) = (&mut waiting.then, &answer) {
             *taken = true;
@@ -243,7 +238,7 @@ impl Channel {
             return Ok(());
         }
         let Waiting { nowait, then, .. } = *waiting;
-        self.finish(then, answer, nowait, link, cx)
+        self.finish(then, answer, nowait, peer, cx)
     }
 
     fn finish(
@@ -251,18 +246,18 @@ impl Channel {
         then: Then,
         answer: Answer,
         nowait: bool,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         let mut reply = None;
         match (then, answer) {
             (Then::Reply(method), _) => reply = Some(method),
-            (Then::Close, _) => self.end(link),
+            (Then::Close, _) => self.end(peer),
             (Then::Declare(declaration), Answer::Declared { queue, .. }) => {
                 self.inspect(&queue, Some(declaration), nowait, cx);
             }
             (Then::Inspect(_, Some(declaration)), Answer::Gone) => {
-                self.declare_queue(declaration, nowait, link, cx)?
+                self.declare_queue(declaration, nowait, peer, cx)?
             }
             (
                 Then::Inspect(name, _)
@@ -271,7 +266,7 @@ impl Channel {
                 | Then::Consume(name, _),
                 Answer::Gone,
             ) => {
-                return Err(Refusal::NotFound(cx.topology[link.vhost].subject(Kind::Queue, name)));
+                return Err(Refusal::NotFound(cx.topology[peer.vhost].subject(Kind::Queue, name)));
             }
             (Then::Inspect(name, _), Answer::Counts { messages, consumers }) => {
                 reply = Some(declare::declare_ok(&name, messages, consumers));
@@ -281,29 +276,29 @@ impl Channel {
             (Then::Delete, Answer::Removed(count)) => reply = Some(declare::delete_ok(count)),
             (Then::Delete, Answer::Gone) => reply = Some(declare::delete_ok(0)),
             (Then::Get(_), Answer::Got { delivery, remaining }) => {
-                self.got(&delivery, remaining, link, cx)
+                self.got(&delivery, remaining, peer, cx)
             }
             (Then::Get(_), Answer::Empty) => {
                 self.count(Event::GetEmpty, 1, cx);
-                self.say(basic::AMQPMethod::GetEmpty(basic::GetEmpty {}), link)
+                self.say(basic::AMQPMethod::GetEmpty(basic::GetEmpty {}), peer)
             }
             (Then::ConsumeReplies(consume), Answer::Declared { queue, .. }) => {
-                self.consume_replies(consume, &queue, link, cx)?
+                self.consume_replies(consume, &queue, peer, cx)?
             }
             (Then::Consume(name, consumer), _) => {
-                self.reply_after(0, nowait, self.consume_ok(consumer), link);
-                let vhost = &cx.topology[link.vhost];
-                if vhost.permit(&link.profile.user, Right::Read, Kind::Queue, &name).is_err() {
-                    self.review(link, cx);
+                self.reply_after(0, nowait, self.consume_ok(consumer), peer);
+                let vhost = &cx.topology[peer.vhost];
+                if vhost.permit(&peer.profile.user, Right::Read, Kind::Queue, &name).is_err() {
+                    self.review(peer, cx);
                 }
             }
             (Then::Cancel(consumer), _) => reply = Some(self.cancel_ok(consumer)),
             (Then::Immediate { message, number, taken }, _) => {
-                self.end_immediate(&message, number, taken, link, cx)
+                self.end_immediate(&message, number, taken, peer, cx)
             }
             (then, answer) => unreachable!("{answer:?} is no answer to {then:?}"),
         }
-        reply.into_iter().for_each(|reply| self.reply_after(0, nowait, reply, link));
+        reply.into_iter().for_each(|reply| self.reply_after(0, nowait, reply, peer));
         Ok(())
     }
 
@@ -314,10 +309,13 @@ impl Channel {
     }
 
     #[inline]
-    fn send_confirms(&mut self, link: &mut Link, cx: &mut Context) {
-        if let Mode::Confirming(confirms) = &mut self.mode {
-            let acked = confirms.send(self.id.number, &mut link.output);
-            self.count(Event::Confirm, acked, cx);
+    fn send_confirms(&mut self, peer: &mut Peer, cx: &mut Context) {
+        while let Mode::Confirming(confirms) = &mut self.mode
+            && let Some((run, rejected)) = confirms.next_run()
+        {
+            let count = run.end() - run.start() + 1;
+            peer.output.confirm(self.id.number, *run.end(), count > 1, rejected);
+            self.count(Event::Confirm, if rejected { 0 } else { count }, cx);
         }
     }
 
@@ -330,26 +328,26 @@ impl Channel {
         answers: usize,
         nowait: bool,
         reply: impl Into<Method>,
-        link: &mut Link,
+        peer: &mut Peer,
     ) {
         if answers > 0 {
             self.wait(answers, nowait, Then::Reply(reply.into()));
         } else if !nowait {
-            self.say(reply, link);
+            self.say(reply, peer);
         }
     }
 
-    fn say(&self, method: impl Into<Method>, link: &mut Link) {
-        link.output.method(self.id.number, method);
+    fn say(&self, method: impl Into<Method>, peer: &mut Peer) {
+        peer.output.method(self.id.number, method);
     }
 
-    fn say_close_ok(&self, link: &mut Link) {
-        self.say(channel::AMQPMethod::CloseOk(channel::CloseOk {}), link);
+    fn say_close_ok(&self, peer: &mut Peer) {
+        self.say(channel::AMQPMethod::CloseOk(channel::CloseOk {}), peer);
     }
 
-    fn end(&self, link: &mut Link) {
-        self.say_close_ok(link);
-        link.channel_ended = true;
+    fn end(&self, peer: &mut Peer) {
+        self.say_close_ok(peer);
+        peer.channel_ended = true;
     }
 }
 

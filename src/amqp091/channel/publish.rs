@@ -1,16 +1,12 @@
 //! Publishing: from frames to a message, and from a message to its queues' shards.
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::{Channel, Mode, Then};
-use crate::amqp091::Context;
 use crate::amqp091::frame::{ContentHeader, Frame, FrameType, PublishFlags, PublishMethod};
-use crate::amqp091::link::Link;
-use crate::base::{Event, Name, QueueRef, Refusal};
-use crate::config::Limits;
-use crate::mail::{Publish, Request};
-use crate::message::{Message, Parts, Properties, Traits};
+use crate::base::{Event, QueueRef, Refusal};
+use crate::front::{Context, Peer, check_content};
+use crate::message::{Message, Parts, Traits};
 use crate::topology::{REPLY_TO, Vhost};
 
 /// A message that did not come in one piece: its route, then its properties, then its body.
@@ -45,40 +41,40 @@ impl Channel {
         PublishMethod { route, flags }: PublishMethod<'_>,
         input: &Bytes,
         rest: &mut &[u8],
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        let Some((header, body)) = whole_content(rest, self.id.number, link.output.frame_max)
+        let Some((header, body)) = whole_content(rest, self.id.number, peer.output.frame_max)
         else {
             let (bytes, route_len) = (route.to_vec(), route.len());
             self.content = Some(Box::new(Content { flags, bytes, route_len, header: None }));
             return Ok(());
         };
-        let (traits, is_plain) = check(header, link.sender(), &cx.config.limits)?;
+        let (traits, is_plain) = check(header, peer, cx)?;
         let parts = Parts { traits, route, properties: header.properties, body };
-        self.publish(cx.buffers.message(input, parts), flags, is_plain, link, cx)
+        self.publish(cx.buffers.message(input, parts), flags, is_plain, peer, cx)
     }
 
     pub(super) fn assemble(
         &mut self,
         mut content: Box<Content>,
         frame: Frame<'_>,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         let bytes = &mut content.bytes;
         let header = match (content.header.take(), frame.kind) {
             (None, FrameType::Header) => {
                 let header = ContentHeader::parse(frame.payload)?;
-                let (traits, is_plain) = check(header, link.sender(), &cx.config.limits)?;
+                let (traits, is_plain) = check(header, peer, cx)?;
                 let (properties_len, body_size) =
                     (header.properties.len(), header.body_size as usize);
                 bytes.reserve_exact(properties_len + body_size.min(RESERVED_BODY_MAX));
                 bytes.extend_from_slice(header.properties);
-                link.assembling += bytes.len() + body_size;
+                peer.assembling += bytes.len() + body_size;
                 // Only more frames can free this memory, so making the client wait would not help.
                 let limit = ASSEMBLING_MAX.max(2 * cx.config.limits.message_size);
-                if link.assembling > limit {
+                if peer.assembling > limit {
                     return Err(Refusal::LimitReached {
                         what: "bytes in unfinished messages",
                         limit,
@@ -105,10 +101,10 @@ impl Channel {
             self.content = Some(content);
             return Ok(());
         }
-        link.assembling -= header.len;
+        peer.assembling -= header.len;
         let Content { flags, bytes, route_len, .. } = *content;
         let message = Message::joined(bytes, route_len, header.properties_len, header.traits);
-        self.publish(message, flags, header.is_plain, link, cx)
+        self.publish(message, flags, header.is_plain, peer, cx)
     }
 
     #[inline]
@@ -117,13 +113,11 @@ impl Channel {
         mut message: Message,
         flags: PublishFlags,
         is_plain: bool,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        let vhost = &cx.topology[link.vhost];
-        if !link.rights.may_publish_anything {
-            link.rights.permit_publish(&link.profile.user, vhost, &message)?;
-        }
+        let vhost = &cx.topology[peer.vhost];
+        peer.permit_publish(vhost, &message)?;
         if is_plain {
             vhost.route_publish(&message, &[message.route().1], &mut cx.route)?;
         } else {
@@ -140,30 +134,15 @@ impl Channel {
             Mode::Transacting(transaction) => return transaction.publish(message, flags, cx),
         };
         if cx.route.is_empty() {
-            self.unroutable(&message, flags, link, cx);
+            self.unroutable(&message, flags, peer, cx);
             return Ok(());
         }
 
-        let (from, weight, immediate) = (self.id, message.weight(), flags.immediate);
-        let held = immediate.then(|| message.clone());
-        let (mut message, mut shards) = (Some(message), 0);
-        let mut runs = cx.route.chunk_by(|a, b| a.shard == b.shard).peekable();
-        while let Some(run) = runs.next() {
-            let message = if runs.peek().is_some() { message.clone() } else { message.take() };
-            let message = message.expect("only the last shard takes it");
-            let queues = match run {
-                [only] => SmallVec::from_buf_and_len([only.id; 2], 1),
-                _ => run.iter().map(|queue| queue.id).collect(),
-            };
-            let publish = Publish { from, number, immediate, message, queues };
-            cx.post.requests.push(run[0].shard, Request::Publish(publish));
-            shards += 1;
-        }
-        link.in_flight += weight * usize::from(shards);
-        cx.in_flight += weight * usize::from(shards);
+        let held = flags.immediate.then(|| message.clone());
+        let shards = peer.send(self.id, number, flags.immediate, message, cx);
         if let Mode::Confirming(confirms) = &mut self.mode {
             // A return must come before its confirm, so an immediate message holds that back.
-            confirms.expect(shards + u16::from(immediate));
+            confirms.expect(shards + u16::from(flags.immediate));
         }
         if let Some(message) = held {
             self.wait(shards.into(), false, Then::Immediate { message, number, taken: false });
@@ -176,23 +155,23 @@ impl Channel {
         message: &Message,
         number: u64,
         taken: bool,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) {
         if !taken {
-            link.output.give_back(self.id.number, NO_CONSUMERS, message);
+            peer.output.give_back(self.id.number, NO_CONSUMERS, message);
         }
         if let Mode::Confirming(confirms) = &mut self.mode {
             confirms.accept(number, 1, false);
         }
-        self.send_confirms(link, cx);
+        self.send_confirms(peer, cx);
     }
 
     fn unroutable(
         &mut self,
         message: &Message,
         flags: PublishFlags,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) {
         let is_returned = flags.mandatory || flags.immediate;
@@ -203,12 +182,12 @@ impl Channel {
         );
         if is_returned {
             let reply = if flags.mandatory { NO_ROUTE } else { NO_CONSUMERS };
-            link.output.give_back(self.id.number, reply, message);
+            peer.output.give_back(self.id.number, reply, message);
         }
         if let Mode::Confirming(confirms) = &mut self.mode {
             confirms.expect(0);
         }
-        self.send_confirms(link, cx);
+        self.send_confirms(peer, cx);
     }
 
     /// For a message with `CC`, `BCC` or a direct reply-to.
@@ -256,35 +235,7 @@ fn whole_content<'a>(
     Some((header, body))
 }
 
-/// Returns the message's traits, and whether it can go to its queues as it came.
 #[inline]
-pub fn check(
-    header: ContentHeader<'_>,
-    (user, may_impersonate): (&Name, bool),
-    limits: &Limits,
-) -> Result<(Traits, bool), Refusal> {
-    if header.body_size > limits.message_size as u64 {
-        return Err(Refusal::MessageTooLarge { size: header.body_size, max: limits.message_size });
-    }
-    let Some(properties) = Properties::parse(header.properties) else {
-        return Err(Refusal::MalformedFrame("malformed message properties"));
-    };
-    let mut is_plain = properties.reply_to() != Some(REPLY_TO.as_bytes());
-    let (headers, mut traits) = (properties.headers(), properties.traits());
-    if !headers.0.is_empty() {
-        headers.check(limits.table_depth)?;
-        for (name, _) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
-            is_plain = false;
-            traits.has_bcc |= name == b"BCC";
-        }
-    }
-    if let Some(claimed) = properties.user_id().filter(|_| !may_impersonate)
-        && claimed != user.as_bytes()
-    {
-        return Err(Refusal::WrongUser { claimed: claimed.into(), user: user.clone() });
-    }
-    if let Some(expiration) = properties.expiration().filter(|_| properties.ttl().is_none()) {
-        return Err(Refusal::InvalidExpiration(expiration.into()));
-    }
-    Ok((traits, is_plain))
+fn check(header: ContentHeader<'_>, peer: &Peer, cx: &Context) -> Result<(Traits, bool), Refusal> {
+    check_content((header.properties, header.body_size), peer.sender(), &cx.config.limits)
 }

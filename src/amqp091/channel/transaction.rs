@@ -6,9 +6,8 @@ use super::acks::Held;
 use super::publish::NO_ROUTE;
 use super::{Channel, Mode, NOT_FOR_BROKERS};
 use crate::amqp091::frame::PublishFlags;
-use crate::amqp091::link::Link;
-use crate::amqp091::{Context, Shortage};
 use crate::base::{Event, Refusal};
+use crate::front::{Context, Peer, Shortage};
 use crate::mail::{Move, Origin, Request, Verdict};
 use crate::message::Message;
 
@@ -80,7 +79,7 @@ impl Channel {
     pub(super) fn transact(
         &mut self,
         method: AMQPMethod,
-        link: &mut Link,
+        peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         let (answers, reply) = match (method, &mut self.mode) {
@@ -95,12 +94,12 @@ impl Channel {
             }
             (AMQPMethod::Commit(_), Mode::Transacting(transaction)) => {
                 let transaction = std::mem::take(&mut **transaction);
-                self.commit(transaction, link, cx);
+                self.commit(transaction, peer, cx);
                 (1, AMQPMethod::CommitOk(tx::CommitOk {}))
             }
             (AMQPMethod::Rollback(_), Mode::Transacting(_)) => {
                 self.roll_back();
-                link.has_unacked = true;
+                peer.has_unacked = true;
                 (0, AMQPMethod::RollbackOk(tx::RollbackOk {}))
             }
             (AMQPMethod::Commit(_) | AMQPMethod::Rollback(_), _) => {
@@ -108,7 +107,7 @@ impl Channel {
             }
             _ => return Err(NOT_FOR_BROKERS),
         };
-        self.reply_after(answers, false, reply, link);
+        self.reply_after(answers, false, reply, peer);
         Ok(())
     }
 
@@ -119,13 +118,13 @@ impl Channel {
         }
     }
 
-    fn commit(&mut self, transaction: Transaction, link: &mut Link, cx: &mut Context) {
+    fn commit(&mut self, transaction: Transaction, peer: &mut Peer, cx: &mut Context) {
         let freed = transaction.settled_for_consumers();
         let Transaction { mut changes, returns, settled, .. } = transaction;
         self.count(Event::ReturnUnroutable, returns.len() as u64, cx);
         let acks = settled.iter().filter(|(.., verdict)| *verdict == Verdict::Ack);
         self.count(Event::Ack, acks.count() as u64, cx);
-        returns.iter().for_each(|message| link.output.give_back(self.id.number, NO_ROUTE, message));
+        returns.iter().for_each(|message| peer.output.give_back(self.id.number, NO_ROUTE, message));
         settled.iter().for_each(|(_, held, verdict)| changes.settle(held.settlement(*verdict)));
         cx.post.requests.push(self.id.shard(), Request::Move(Origin::Channel(self.id), changes));
         self.consumers.free_prefetch(freed, &mut cx.post);

@@ -4,27 +4,28 @@ use std::time::Duration;
 
 use amq_protocol::protocol::connection;
 
-use super::{Connection, State};
+use super::{Amqp091, State};
 use crate::amqp091::frame::MethodId;
-use crate::amqp091::{Context, method};
+use crate::amqp091::method;
 use crate::base::{ChannelId, Refusal, Time};
+use crate::front::{Connection, Context};
 use crate::topology::Command;
 
 /// How long a client gets to answer a close, or to close its socket.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 
-impl Connection {
+impl Amqp091 {
     /// The client has asked to.
     pub(super) fn close(&mut self, cx: &mut Context) {
-        let from = self.link.channel_zero();
+        let from = self.peer.channel_zero();
         let answers = self.release(Some(from), false, cx);
-        let answers = answers + self.link.acked_on.sync(from, &mut cx.post);
+        let answers = answers + self.peer.acked_on.sync(from, &mut cx.post);
         (self.state, self.expires) = (State::Releasing(answers + 1), Time::NEVER);
         self.count_down(cx);
     }
 
-    pub fn shut_down(&mut self, cx: &mut Context) {
+    pub(super) fn close_for_shutdown(&mut self, cx: &mut Context) {
         match self.state {
             State::Greeting => self.vanish(cx),
             State::Handshake(_) | State::Judged { .. } | State::Open => {
@@ -33,12 +34,6 @@ impl Connection {
             _ => {}
         }
         self.expires = self.expires.min(cx.now + SHUTDOWN_TIME);
-    }
-
-    /// The socket is closed, or is to be.
-    pub fn vanish(&mut self, cx: &mut Context) {
-        self.release(None, false, cx);
-        (self.state, self.expires) = (State::Gone, Time::NEVER);
     }
 
     pub(super) fn fail(
@@ -50,31 +45,36 @@ impl Connection {
         let (_, reply_code, reply_text) = method::reply(refusal);
         let stopping = *refusal == Refusal::Shutdown;
         if !stopping {
-            tracing::warn!(peer = %self.link.profile.ends.peer, reason = ?reply_text.as_str(), "closing a connection");
+            tracing::warn!(peer = %self.peer.profile.ends.peer, reason = ?reply_text.as_str(), "closing a connection");
         }
         self.release(None, stopping, cx);
-        if matches!(refusal, Refusal::LoginRefused(_)) && !self.link.client.hears_refused_login {
+        if matches!(refusal, Refusal::LoginRefused(_)) && !self.peer.client.hears_refused_login {
             return self.enter(State::Draining { hang_up: true }, cx);
         }
         let close = connection::Close { reply_code, reply_text, class_id, method_id };
-        self.link.output.method(0, connection::AMQPMethod::Close(close));
+        self.peer.output.method(0, connection::AMQPMethod::Close(close));
         self.enter(State::Closing, cx);
     }
 
     /// Gives up all that the connection holds, and returns how many answers `from` will get.
-    fn release(&mut self, from: Option<ChannelId>, stopping: bool, cx: &mut Context) -> usize {
+    pub(super) fn release(
+        &mut self,
+        from: Option<ChannelId>,
+        stopping: bool,
+        cx: &mut Context,
+    ) -> usize {
         // Consumers go first, so that nothing is requeued to a channel that is about to close.
         let channels = self.channels.values_mut();
         let mut answers = channels.map(|channel| channel.cancel_all(from, stopping, cx)).sum();
         cx.counts.channels.closed += self.channels.len() as u64;
         self.channels.drain(..).for_each(|(_, mut channel)| channel.requeue_all(cx));
-        self.link.close_accounts(&mut cx.post);
-        if std::mem::take(&mut self.link.has_exclusive_queues) {
-            cx.post.command(from, Command::Disconnect(self.link.id));
+        self.peer.close_accounts(&mut cx.post);
+        if std::mem::take(&mut self.peer.has_exclusive_queues) {
+            cx.post.command(from, Command::Disconnect(self.peer.id));
             answers += 1;
         }
         (self.heartbeat.due, self.ack_check_due) = (Time::NEVER, Time::NEVER);
-        self.link.has_unacked = false;
+        self.peer.has_unacked = false;
         cx.counts.connections.closed += u64::from(self.seats.take().is_some());
         answers
     }
@@ -89,7 +89,7 @@ impl Connection {
 
     /// The client closes the socket: some take it for an error if the broker is first.
     pub(super) fn say_goodbye(&mut self, cx: &mut Context) {
-        self.link.output.method(0, connection::AMQPMethod::CloseOk(connection::CloseOk {}));
+        self.peer.output.method(0, connection::AMQPMethod::CloseOk(connection::CloseOk {}));
         self.enter(State::Draining { hang_up: false }, cx);
     }
 

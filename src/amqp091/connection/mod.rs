@@ -4,7 +4,6 @@
 //! been. That is all the back-pressure there is, and what keeps a channel's operations in order.
 
 mod closing;
-mod review;
 
 use std::time::Duration;
 
@@ -16,23 +15,22 @@ use super::frame::{
     BASIC_PUBLISH, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, Frame, FrameType, MethodId,
     PROTOCOL_HEADER,
 };
-use super::handshake::{self, Progress, Seats, Step};
-use super::input::Input;
-use super::link::Link;
+use super::handshake::{self, Progress, Step};
 use super::method::{self, Scope};
-use super::watch::{Heartbeat, Pulse};
-use super::{Context, Ends, Output, Profile, Shortage};
 use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
-use crate::mail::{Answer, Delivery, Notice};
-use crate::topology::Limit;
+use crate::front::{
+    Connection, ConnectionReport, Context, Ends, Heartbeat, Input, Judgement, Output, Peer,
+    Profile, Pulse, Run, Seats, Security, Shortage, Socket,
+};
+use crate::mail::Notice;
 
 #[derive(Debug)]
-pub struct Connection {
+pub struct Amqp091 {
     state: State,
     /// When the present state runs out.
     expires: Time,
     input: Input,
-    link: Link,
+    peer: Peer,
     channels: IndexMap<u16, Box<Channel>>,
     channels_opened: u32,
     /// The input holds a whole frame.
@@ -69,27 +67,16 @@ enum State {
     Gone,
 }
 
-/// What a connection wants done with its socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Socket {
-    Read,
-    /// Leave the input where it is for now.
-    Wait,
-    /// Shut down the sending half, and read.
-    HangUp,
-    Close,
-}
-
 /// Mail is read after this many frames, while their messages are still in cache.
 const FRAMES_AT_ONCE: usize = 256;
 
-impl Connection {
+impl Amqp091 {
     pub fn new(id: ConnectionId, ends: Ends, cx: &Context) -> Self {
         Self {
             state: State::Greeting,
             expires: cx.now + cx.config.limits.handshake_time,
             input: Input::default(),
-            link: Link::new(id, ends, cx),
+            peer: Peer::new(id, ends, cx),
             channels: IndexMap::default(),
             channels_opened: 0,
             stalled: false,
@@ -101,46 +88,40 @@ impl Connection {
             octets: [0; 2],
         }
     }
+}
 
-    #[inline]
-    pub fn id(&self) -> ConnectionId {
-        self.link.id
-    }
-
-    #[inline]
-    pub fn is_stalled(&self) -> bool {
+impl Connection for Amqp091 {
+    fn is_stalled(&self) -> bool {
         self.stalled
     }
 
-    pub fn socket(&self) -> Socket {
+    fn socket(&self) -> Socket {
         match self.state {
             State::Gone => Socket::Close,
-            State::Draining { hang_up: true } if self.link.output.is_empty() => Socket::HangUp,
+            State::Draining { hang_up: true } if self.peer.output.is_empty() => Socket::HangUp,
             _ if self.stalled => Socket::Wait,
             _ => Socket::Read,
         }
     }
 
-    pub fn output(&self) -> &Output {
-        &self.link.output
+    fn output(&self) -> &Output {
+        &self.peer.output
     }
 
-    /// `read` fills a buffer and returns how much it put there. `resume` then acts on it.
-    pub fn read(&mut self, cx: &mut Context, read: impl FnOnce(&mut [u8]) -> usize) {
-        let len = self.input.fill(&mut cx.buffers, read);
+    fn read(&mut self, cx: &mut Context, read: &mut dyn FnMut(&mut [u8]) -> usize) {
+        let len = self.input.fill(&mut cx.buffers, Frame::size, read);
         (self.stalled, self.octets[0]) = (len > 0, self.octets[0] + len as u64);
         self.heartbeat.received |= self.stalled;
     }
 
-    pub fn wrote(&mut self, len: usize, cx: &mut Context) {
+    fn wrote(&mut self, len: usize, cx: &mut Context) {
         self.heartbeat.sent = self.heartbeat.sent.saturating_add(len);
         self.octets[1] += len as u64;
-        self.link.output.advance(len);
-        self.link.repay(&mut cx.post);
+        self.peer.output.advance(len);
+        self.peer.repay(&mut cx.post);
     }
 
-    /// Acts on input. Says whether it stopped only to give others a turn.
-    pub fn resume(&mut self, cx: &mut Context) -> bool {
+    fn resume(&mut self, cx: &mut Context) -> bool {
         if cx.shortage.is_none() {
             self.set_blocked(None);
         }
@@ -153,62 +134,46 @@ impl Connection {
         has_more
     }
 
-    #[inline]
-    pub fn deliver<'a>(
-        &mut self,
-        to: ChannelId,
-        run: impl Iterator<Item = &'a Delivery>,
-        cx: &mut Context,
-    ) {
+    fn deliver(&mut self, run: &mut Run<'_>, cx: &mut Context) {
+        let to = run.to;
         let mut channel = self.channels.get_mut(&to.number).filter(|found| found.id == to);
         for delivery in run {
             if self.state == State::Open {
-                self.link.owe(delivery.queue.shard, delivery.message.weight());
+                self.peer.owe(delivery.queue.shard, delivery.message.weight());
             }
             match &mut channel {
-                Some(channel) => channel.deliver(delivery, &mut self.link, cx),
+                Some(channel) => channel.deliver(delivery, &mut self.peer, cx),
                 None => delivery.bounce(&mut cx.post),
             }
         }
     }
 
-    #[inline]
-    pub fn notice(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
+    fn notice(&mut self, to: ChannelId, notice: Notice, cx: &mut Context) {
         match &notice {
-            Notice::Accepted(accepted) => self.link.in_flight -= accepted.weight,
+            Notice::Accepted(accepted) => self.peer.in_flight -= accepted.weight,
             Notice::Answer(..) if to.number == 0 => return self.count_down(cx),
             _ => {}
         }
         let Some(channel) = self.channels.get_mut(&to.number).filter(|found| found.id == to) else {
-            return Self::bounce(&notice, cx);
+            return notice.bounce(&mut cx.post);
         };
-        let (outcome, method) = (channel.notice(notice, &mut self.link, cx), channel.method);
+        let (outcome, method) = (channel.notice(notice, &mut self.peer, cx), channel.method);
         self.conclude(to.number, method, outcome, cx);
     }
 
-    /// Sends back any message in a notice that has nobody to go to.
-    pub fn bounce(notice: &Notice, cx: &mut Context) {
-        if let Notice::Answer(_, answer) = notice
-            && let Ok(Answer::Got { delivery, .. }) = &**answer
-        {
-            delivery.bounce(&mut cx.post);
-        }
-    }
-
-    /// Ends a turn in which something happened here, and returns when `tick` is due.
-    pub fn end_turn(&mut self, cx: &mut Context) -> Time {
+    fn end_turn(&mut self, cx: &mut Context) -> Time {
         // A publisher that is waiting for confirms would not otherwise learn why they do not come.
-        if cx.shortage.is_none() || self.link.in_flight > 0 {
+        if cx.shortage.is_none() || self.peer.in_flight > 0 {
             self.set_blocked(cx.shortage);
         }
-        self.link.repay(&mut cx.post);
-        if self.link.has_unacked {
-            self.ack_check_due = self.ack_check_due.min(cx.now + self.link.ack_step);
+        self.peer.repay(&mut cx.post);
+        if self.peer.has_unacked {
+            self.ack_check_due = self.ack_check_due.min(cx.now + self.peer.ack_step);
         }
         self.expires.min(self.heartbeat.due).min(self.ack_check_due)
     }
 
-    pub fn tick(&mut self, cx: &mut Context) {
+    fn tick(&mut self, cx: &mut Context) {
         if self.expires <= cx.now {
             let State::Judged { is_admitted } = self.state else { return self.vanish(cx) };
             self.expires = cx.now + cx.config.limits.handshake_time;
@@ -217,21 +182,63 @@ impl Connection {
         }
         if self.heartbeat.due <= cx.now {
             match self.heartbeat.check(cx.now, !self.held_up) {
-                Pulse::SendOne if self.link.output.is_empty() => self.link.output.heartbeat(),
+                Pulse::SendOne if self.peer.output.is_empty() => self.peer.output.heartbeat(),
                 Pulse::Fine | Pulse::SendOne => {}
                 Pulse::PeerIsSilent => {
-                    tracing::warn!(peer = %self.link.profile.ends.peer, "closing a connection that missed heartbeats");
+                    tracing::warn!(peer = %self.peer.profile.ends.peer, "closing a connection that missed heartbeats");
                     return self.vanish(cx);
                 }
             }
         }
         if self.ack_check_due <= cx.now {
-            (self.ack_check_due, self.link.has_unacked) = (Time::NEVER, false);
-            self.link.ack_clock += u32::from(!self.held_up);
-            self.channels.values_mut().for_each(|channel| channel.check_acks(&mut self.link, cx));
+            (self.ack_check_due, self.peer.has_unacked) = (Time::NEVER, false);
+            self.peer.ack_clock += u32::from(!self.held_up);
+            self.channels.values_mut().for_each(|channel| channel.check_acks(&mut self.peer, cx));
         }
     }
 
+    fn secure(&mut self, security: Security) {
+        self.peer.secure(security);
+    }
+
+    fn review(&mut self, cx: &mut Context) {
+        if self.state == State::Open {
+            self.peer.review(&cx.topology);
+            self.channels.values_mut().for_each(|channel| channel.review(&mut self.peer, cx));
+        }
+    }
+
+    fn profile(&self) -> Option<&Profile> {
+        (self.state == State::Open).then_some(&self.peer.profile)
+    }
+
+    fn report(&self) -> Option<ConnectionReport> {
+        self.profile().map(|_| ConnectionReport {
+            id: self.peer.id,
+            profile: self.peer.profile.clone(),
+            is_blocked: self.blocked,
+            octets: self.octets,
+            channels: self.channels.values().map(|channel| channel.report()).collect(),
+        })
+    }
+
+    fn force_close(&mut self, reason: &str, cx: &mut Context) {
+        if self.state == State::Open {
+            self.fail(&Refusal::Forced(reason.into()), (0, 0), cx);
+        }
+    }
+
+    fn shut_down(&mut self, cx: &mut Context) {
+        self.close_for_shutdown(cx);
+    }
+
+    fn vanish(&mut self, cx: &mut Context) {
+        self.release(None, false, cx);
+        (self.state, self.expires) = (State::Gone, Time::NEVER);
+    }
+}
+
+impl Amqp091 {
     /// Acts on one frame, and says whether it did.
     #[inline]
     fn step(&mut self, input: &Bytes, rest: &mut &[u8], cx: &mut Context) -> bool {
@@ -242,7 +249,7 @@ impl Connection {
             State::Releasing(_) | State::Draining { .. } | State::Gone => *rest = &[],
         }
         let mut after = *rest;
-        let frame = match Frame::read(&mut after, self.link.output.frame_max) {
+        let frame = match Frame::read(&mut after, self.peer.output.frame_max) {
             Ok(Some(frame)) => frame,
             Ok(None) => {
                 self.stalled = false;
@@ -263,7 +270,7 @@ impl Connection {
         }
         let outcome = match self.channels.get_mut(&frame.channel) {
             Some(channel) if channel.is_waiting() => return false,
-            Some(channel) => channel.receive(frame, input, &mut after, &mut self.link, cx),
+            Some(channel) => channel.receive(frame, input, &mut after, &mut self.peer, cx),
             None => self.receive(frame, cx),
         };
         *rest = after;
@@ -277,10 +284,10 @@ impl Connection {
             return false;
         };
         if header == PROTOCOL_HEADER {
-            self.link.output.method(0, handshake::start(&self.link.profile));
+            self.peer.output.method(0, handshake::start(&self.peer.profile));
             self.state = State::Handshake(Step::StartOk);
         } else {
-            self.link.output.raw(PROTOCOL_HEADER);
+            self.peer.output.raw(PROTOCOL_HEADER);
             self.enter(State::Draining { hang_up: true }, cx);
         }
         true
@@ -288,9 +295,9 @@ impl Connection {
 
     #[inline]
     fn must_wait(&mut self, frame: Frame<'_>, cx: &Context) -> bool {
-        self.link.is_choked()
+        self.peer.is_choked()
             || match frame.method() {
-                BASIC_PUBLISH => self.is_blocked(frame.channel, cx) || !self.link.may_publish(cx),
+                BASIC_PUBLISH => self.is_blocked(frame.channel, cx) || !self.peer.may_publish(cx),
                 CONNECTION_CLOSE => self.channels.values().any(|channel| channel.is_waiting()),
                 _ => false,
             }
@@ -308,14 +315,14 @@ impl Connection {
 
     fn set_blocked(&mut self, shortage: Option<Shortage>) {
         let has_changed = std::mem::replace(&mut self.blocked, shortage.is_some()) != self.blocked;
-        if has_changed && self.link.client.hears_blocked && self.state == State::Open {
+        if has_changed && self.peer.client.hears_blocked && self.state == State::Open {
             let method = match shortage {
                 Some(shortage) => connection::AMQPMethod::Blocked(connection::Blocked {
                     reason: shortage.reason().into(),
                 }),
                 None => connection::AMQPMethod::Unblocked(connection::Unblocked {}),
             };
-            self.link.output.method(0, method);
+            self.peer.output.method(0, method);
         }
     }
 
@@ -346,20 +353,20 @@ impl Connection {
     fn control(&mut self, method: connection::AMQPMethod, cx: &mut Context) -> Result<(), Refusal> {
         match (self.state, method) {
             (_, connection::AMQPMethod::Close(_)) => self.close(cx),
-            (State::Handshake(step), method) => match step.advance(method, &mut self.link, cx)? {
+            (State::Handshake(step), method) => match step.advance(method, &mut self.peer, cx)? {
                 Progress::Next(step) => self.state = State::Handshake(step),
-                Progress::Judged { is_admitted, delay: Duration::ZERO } => {
+                Progress::Judged(Judgement { is_admitted, delay: Duration::ZERO }) => {
                     self.give_verdict(is_admitted, cx)?
                 }
-                Progress::Judged { is_admitted, delay } => {
+                Progress::Judged(Judgement { is_admitted, delay }) => {
                     (self.state, self.expires) = (State::Judged { is_admitted }, cx.now + delay);
                 }
                 Progress::Done(seats) => {
                     (self.state, self.expires, self.seats) =
                         (State::Open, Time::NEVER, Some(seats));
-                    self.heartbeat = Heartbeat::new(self.link.profile.heartbeat, cx.now);
+                    self.heartbeat = Heartbeat::new(self.peer.profile.heartbeat, cx.now);
                     cx.counts.connections.opened += 1;
-                    let Profile { ends, user, vhost, .. } = &*self.link.profile;
+                    let Profile { ends, user, vhost, .. } = &*self.peer.profile;
                     tracing::debug!(peer = %ends.peer, user = &**user, vhost = &**vhost, "connection opened");
                 }
             },
@@ -370,26 +377,23 @@ impl Connection {
 
     fn give_verdict(&mut self, is_admitted: bool, cx: &Context) -> Result<(), Refusal> {
         if !is_admitted {
-            return Err(Refusal::LoginRefused(self.link.profile.mechanism.clone()));
+            return Err(Refusal::LoginRefused(self.peer.profile.mechanism.clone()));
         }
-        self.link.output.method(0, handshake::tune(cx));
+        self.peer.output.method(0, handshake::tune(cx));
         self.state = State::Handshake(Step::TuneOk);
         Ok(())
     }
 
     fn open(&mut self, number: u16, cx: &mut Context) -> Result<(), Refusal> {
-        let channel_max = self.link.profile.channel_max;
+        let channel_max = self.peer.profile.channel_max;
         if number > channel_max {
             return Err(Refusal::LimitReached { what: "channel", limit: channel_max.into() });
         }
-        let account = cx.topology.account(&self.link.profile.user)?;
-        let seat = account.user.channels.take_seat(account.limits.get(&Limit::Channels).copied());
-        let seat = seat.map_err(|limit| Refusal::LimitReached { what: "user channel", limit })?;
-        cx.counts.channels.opened += 1;
+        let seat = self.peer.open_channel(cx)?;
         self.channels_opened = self.channels_opened.wrapping_add(1);
-        let id = ChannelId { connection: self.link.id, number, serial: self.channels_opened };
+        let id = ChannelId { connection: self.peer.id, number, serial: self.channels_opened };
         self.channels.insert(number, Box::new(Channel::new(id, seat)));
-        self.link.output.method(number, channel::AMQPMethod::OpenOk(channel::OpenOk {}));
+        self.peer.output.method(number, channel::AMQPMethod::OpenOk(channel::OpenOk {}));
         Ok(())
     }
 
@@ -403,13 +407,13 @@ impl Connection {
         cx: &mut Context,
     ) {
         match outcome {
-            Ok(()) if std::mem::take(&mut self.link.channel_ended) => {
+            Ok(()) if std::mem::take(&mut self.peer.channel_ended) => {
                 self.channels.swap_remove(&number);
                 cx.counts.channels.closed += 1;
             }
             Ok(()) => {}
             Err(refusal) => match (method::reply(&refusal).0, self.channels.get_mut(&number)) {
-                (Scope::Channel, Some(channel)) => channel.fail(&refusal, &mut self.link, cx),
+                (Scope::Channel, Some(channel)) => channel.fail(&refusal, &mut self.peer, cx),
                 _ => self.fail(&refusal, method, cx),
             },
         }

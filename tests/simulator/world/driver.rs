@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use leveret::amqp091::{Shortage, Socket};
 use leveret::base::{ShardId, Time};
+use leveret::front::{Shortage, Socket};
 use leveret::mail::Parcel;
 use leveret::shard::{Effects, Shard};
 use leveret::store::{Done, Job, StoreCounts};

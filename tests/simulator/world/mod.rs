@@ -14,9 +14,9 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret::amqp091::Shortage;
 use leveret::base::Time;
 use leveret::config::Config;
+use leveret::front::Shortage;
 use leveret::shard::Setup;
 use leveret::store::{Disk, Done, Job, LOG_DIR, LogFile, Recovered, StoreCounts};
 use tracing::debug;

@@ -9,8 +9,8 @@ use std::io::Read;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret::amqp091::Output;
 use leveret::base::Time;
+use leveret::front::Output;
 
 use crate::dice::Dice;
 

@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 
 use super::rights::Rights;
 use super::watch::ACK_CHECKS;
-use super::{Context, Ends, Output, Profile};
+use super::{Context, Ends, Output, Profile, Security};
 use crate::base::{ChannelId, ConnectionId, Name, Refusal, ShardId};
 use crate::mail::{Post, Request};
 use crate::queue::DELIVERY_WINDOW;
 use crate::topology::{Command, Order, Topology, VhostKey};
 
 #[derive(Debug)]
-pub struct Link {
+pub struct Peer {
     pub id: ConnectionId,
     pub output: Output,
     pub profile: Arc<Profile>,
@@ -61,7 +61,7 @@ const SHARD_PUBLISH_WINDOW: usize = 64 << 20;
 /// Past this much unwritten output that is not deliveries, a client's requests wait.
 const REPLIES_MAX: usize = 4 << 20;
 
-impl Link {
+impl Peer {
     pub fn new(id: ConnectionId, ends: Ends, cx: &Context) -> Self {
         Self {
             id,
@@ -81,6 +81,10 @@ impl Link {
             channel_ended: false,
             acked_on: Shards::default(),
         }
+    }
+
+    pub fn secure(&mut self, security: Security) {
+        Arc::make_mut(&mut self.profile).security = Some(Box::new(security));
     }
 
     /// Forgets what it had found its user to be allowed.

@@ -1,8 +1,7 @@
 //! Publisher confirms. They leave in order, whichever shard answers first.
 
 use std::collections::VecDeque;
-
-use crate::amqp091::Output;
+use std::ops::RangeInclusive;
 
 #[derive(Debug, Default)]
 pub struct Confirms {
@@ -30,7 +29,7 @@ impl Confirms {
         self.pending.push_back(Pending { awaited, rejected: false });
     }
 
-    /// A `first` of 0 stands for publishes from before `confirm.select`.
+    /// A `first` of 0 stands for publishes that want no confirm.
     #[inline]
     pub fn accept(&mut self, first: u64, count: u32, rejected: bool) {
         let Some(start) = first.checked_sub(self.sent + 1) else { return };
@@ -40,18 +39,16 @@ impl Confirms {
         }
     }
 
-    /// Sends one frame for each run of finished publishes, and returns how many were acked.
-    pub fn send(&mut self, channel: u16, output: &mut Output) -> u64 {
-        let mut acked = 0;
-        while let Some(&Pending { awaited: 0, rejected }) = self.pending.front() {
-            let alike = |next: &&Pending| next.awaited == 0 && next.rejected == rejected;
-            let run = self.pending.iter().take_while(alike).count();
-            self.pending.drain(..run);
-            self.sent += run as u64;
-            output.confirm(channel, self.sent, run > 1, rejected);
-            acked += if rejected { 0 } else { run as u64 };
-        }
-        acked
+    /// Takes the next run of finished publishes, and says whether they were rejected.
+    #[inline]
+    pub fn next_run(&mut self) -> Option<(RangeInclusive<u64>, bool)> {
+        let &Pending { awaited: 0, rejected } = self.pending.front()? else { return None };
+        let alike = |next: &&Pending| next.awaited == 0 && next.rejected == rejected;
+        let run = self.pending.iter().take_while(alike).count();
+        self.pending.drain(..run);
+        let first = self.sent + 1;
+        self.sent += run as u64;
+        Some((first..=self.sent, rejected))
     }
 
     pub fn pending(&self) -> usize {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 
-use super::frame::Frame;
 use crate::message::{Message, Parts};
 
 #[derive(Debug)]
@@ -80,9 +79,11 @@ impl ReadBuffers {
 
 impl Input {
     /// Lets `read` add bytes behind the unread part of a frame, and returns how many it added.
+    /// `frame_size` gives the whole size of the frame that some bytes begin.
     pub fn fill(
         &mut self,
         buffers: &mut ReadBuffers,
+        frame_size: impl FnOnce(&[u8]) -> Option<usize>,
         read: impl FnOnce(&mut [u8]) -> usize,
     ) -> usize {
         let (mut buffer, filled) = self.filling.take().unwrap_or_else(|| {
@@ -94,7 +95,7 @@ impl Input {
         let len = filled + added;
         // Copying a large frame in and out at every read would take quadratic time.
         let is_partial = |size| (len + 1..=buffer.len() / 2).contains(&size);
-        if len > COPIED_LEFTOVER_MAX && Frame::size(&buffer[..len]).is_some_and(is_partial) {
+        if len > COPIED_LEFTOVER_MAX && frame_size(&buffer[..len]).is_some_and(is_partial) {
             self.filling = Some((buffer, len));
         } else {
             self.unread = buffers.lend(buffer, len);

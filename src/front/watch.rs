@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use super::frame::FRAME_OVERHEAD;
 use crate::base::Time;
 
 #[derive(Debug)]
@@ -23,6 +22,8 @@ pub enum Pulse {
     PeerIsSilent,
 }
 
+/// In either protocol.
+const HEARTBEAT_SIZE: usize = 8;
 /// Two whole intervals, as the specification has it, at two checks an interval.
 const SILENT_CHECKS_MAX: u32 = 4;
 /// How many checks make up the shortest of a connection's ack timeouts.
@@ -44,7 +45,7 @@ impl Heartbeat {
         match std::mem::take(&mut self.sent) {
             _ if self.silent_checks > SILENT_CHECKS_MAX => Pulse::PeerIsSilent,
             // Our own last heartbeat does not count. Some clients give up after one interval.
-            ..=FRAME_OVERHEAD => Pulse::SendOne,
+            ..=HEARTBEAT_SIZE => Pulse::SendOne,
             _ => Pulse::Fine,
         }
     }

@@ -1,0 +1,117 @@
+//! What the broker's front ends share, whichever protocol they speak: buffers, logins, rights,
+//! credit, confirms and clocks, and the shape that a shard knows them by.
+
+mod confirms;
+mod connection;
+mod input;
+mod login;
+mod output;
+mod peer;
+mod publish;
+mod report;
+mod rights;
+mod watch;
+
+use std::sync::Arc;
+
+use crate::base::{QueueRef, ShardId, Sizes, Tally, Time, Traffic};
+use crate::config::Config;
+use crate::mail::{ConsumerId, Post};
+use crate::topology::{Logins, Topology};
+
+pub use confirms::Confirms;
+pub use connection::{Connection, Run, Socket};
+pub use input::{Input, ReadBuffers};
+pub use login::{Judgement, Seats};
+pub use output::Output;
+pub use peer::{Client, Peer, Shards};
+pub use publish::check_content;
+pub use report::{
+    Certificate, ChannelReport, Churn, ConnectionReport, ConsumerReport, Ends, Profile, Security,
+};
+pub use watch::{ACK_CHECKS, Heartbeat, Pulse};
+
+/// The RabbitMQ whose behaviour is offered. Clients parse it and change what they declare.
+pub const RABBITMQ_VERSION: &str = "4.2.0";
+
+/// A shard, as its connections see it.
+#[derive(Debug)]
+pub struct Context {
+    pub now: Time,
+    pub config: Arc<Config>,
+    pub topology: Topology,
+    pub post: Post,
+    pub buffers: ReadBuffers,
+    pub shortage: Option<Shortage>,
+    /// The weight of the publishes that queues have yet to accept.
+    pub in_flight: usize,
+    pub counts: ClientCounts,
+    door: Door,
+    last_consumer: ConsumerId,
+    pub random: fastrand::Rng,
+    /// The queues of the message that was routed last.
+    pub route: Vec<QueueRef>,
+}
+
+/// What all shards share in letting clients in.
+#[derive(Clone, Debug)]
+pub struct Door {
+    pub logins: Arc<Logins>,
+    pub connections: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClientCounts {
+    pub traffic: Traffic,
+    /// Publishes on channels in confirm mode.
+    pub confirms_asked: u64,
+    pub sizes: Sizes,
+    pub queue_declares: u64,
+    pub connections: Churn,
+    pub channels: Churn,
+}
+
+/// Why publishers must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    Memory,
+    Disk,
+}
+
+impl Context {
+    pub fn new(
+        config: Arc<Config>,
+        (shard, shards): (ShardId, usize),
+        door: Door,
+        seed: u64,
+    ) -> Self {
+        Self {
+            now: Time(0),
+            topology: Topology::default(),
+            post: Post::new(shard, shards),
+            buffers: ReadBuffers::new(config.limits.frame_size),
+            shortage: None,
+            in_flight: 0,
+            counts: ClientCounts::default(),
+            door,
+            last_consumer: ConsumerId(u64::from(shard.0) << 48),
+            random: fastrand::Rng::with_seed(seed),
+            route: Vec::new(),
+            config,
+        }
+    }
+
+    pub fn new_consumer(&mut self) -> ConsumerId {
+        self.last_consumer.0 += 1;
+        self.last_consumer
+    }
+}
+
+impl Shortage {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Memory => "low on memory",
+            Self::Disk => "low on disk",
+        }
+    }
+}
