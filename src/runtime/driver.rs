@@ -1,18 +1,15 @@
-//! A shard's thread: one glommio task that runs a turn each time it is woken.
+//! A shard's thread: one glommio task that runs a turn, waits, and runs another.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use glommio::timer::Timer;
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 use slab::Slab;
 
 use super::files::Files;
 use super::mailbox::{Envelope, Mailbox, Reply};
+use super::poller::Poller;
 use super::sockets::Sockets;
 use super::{Shared, StartError};
 use crate::base::{ShardId, Time};
@@ -23,14 +20,12 @@ struct Driver {
     shard: Shard,
     shared: Arc<Shared>,
     mailbox: Arc<Mailbox>,
+    poller: Poller,
     sockets: Sockets,
     files: Rc<Files>,
     effects: Effects,
     /// Operators who wait for answers, by ticket.
     operators: Slab<Reply>,
-    timer: Timer,
-    /// What the timer is set for.
-    armed: Time,
     rest: Rest,
     closing: Option<mpsc::Sender<()>>,
     sealing: Option<mpsc::Sender<()>>,
@@ -46,13 +41,8 @@ struct Rest {
 }
 
 const BLOCKING_THREADS: usize = 3;
-/// For all shards together, since rings are locked memory. At each wait the kernel searches a share
-/// of the idle sockets, and that share is smaller in a deeper ring.
-const RING_ENTRIES: usize = 4096;
 /// The least that glommio takes. Nothing here uses its buffers.
 const IO_MEMORY: usize = 64 << 10;
-/// Long enough to be registered with the reactor, and short enough to be due when it looks.
-const AT_ONCE: Duration = Duration::from_nanos(200);
 const REST_INTERVAL: Duration = Duration::from_secs(1);
 /// Work is counted in bytes of traffic.
 const BUSY_WORK: usize = 256 << 10;
@@ -68,17 +58,17 @@ pub fn run(
     let cpu = shared.config.cpus.iter().cycle().nth(id.index());
     let builder =
         LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, |cpu| Placement::Fixed(*cpu)))
-            .spin_before_park(shared.config.busy_poll)
-            .ring_depth(
-                (RING_ENTRIES / shared.mailboxes.len()).clamp(128, 1024).next_power_of_two(),
-            )
             .io_memory(IO_MEMORY)
             .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
-    // The logs' threads come first, so that they are not pinned with this one.
-    let parts = Files::new(id, shared.clone()).map_err(StartError::System).and_then(|files| {
-        Ok((files, builder.make().map_err(|error| StartError::NoIoUring(error.to_string()))?))
-    });
-    let (files, executor) = match parts {
+    let mailbox = shared.mailboxes[id.index()].clone();
+    let make_parts = || {
+        let poller = Poller::new(mailbox.clone(), shared.config.busy_poll)?;
+        // The logs' threads come first, so that they are not pinned with this one.
+        let files = Files::new(id, shared.clone())?;
+        let executor = builder.make().map_err(|error| StartError::NoIoUring(error.to_string()))?;
+        Ok((poller, files, executor))
+    };
+    let (poller, files, executor) = match make_parts() {
         Ok(parts) => parts,
         Err(error) => return drop(started.send(Err(error))),
     };
@@ -86,13 +76,12 @@ pub fn run(
         let now = shared.clock.now();
         let mut driver = Driver {
             shard: setup.build(now),
-            mailbox: shared.mailboxes[id.index()].clone(),
+            mailbox,
+            poller,
             sockets: Sockets::new(shared.config.tls.login_from),
             files,
             effects: Effects::default(),
             operators: Slab::new(),
-            timer: Timer::new(Duration::ZERO),
-            armed: Time(0),
             rest: Rest {
                 due: now + REST_INTERVAL,
                 work_at_last_check: 0,
@@ -104,12 +93,11 @@ pub fn run(
             shared,
         };
         started.send(Ok(())).ok();
-        poll_fn(|cx| -> Poll<()> {
+        loop {
             driver.turn();
-            driver.sleep(cx);
-            Poll::Pending
-        })
-        .await;
+            let patience = driver.files.attend().await;
+            driver.wait(patience);
+        }
     });
 }
 
@@ -147,9 +135,9 @@ impl Driver {
         match envelope {
             Envelope::Parcel(parcel) => self.shard.receive(parcel),
             Envelope::Done(done) => self.shard.complete(done),
-            Envelope::Ready(slot) => self.sockets.ready(slot, &mut self.shard),
             Envelope::Accepted(socket, ends, tls) => {
-                self.sockets.add(self.shard.accept(ends, now), socket, tls, self.mailbox.clone());
+                let slot = self.shard.accept(ends, now);
+                self.sockets.add(slot, socket, tls, &self.poller, &mut self.shard);
             }
             Envelope::Shortage(shortage) => {
                 self.rest.is_forced = shortage == Some(Shortage::Memory);
@@ -171,24 +159,15 @@ impl Driver {
         }
     }
 
-    /// A task that wakes itself runs again before glommio submits or reaps any I/O. So even with
-    /// work in hand, this one waits for a timer, which only the reactor can fire.
-    fn sleep(&mut self, cx: &mut Context<'_>) {
-        let mut due = self.shard.deadline().min(self.rest.due);
-        let now = self.shared.clock.now();
-        if due <= now || self.sockets.has_input() || !self.mailbox.watch(cx.waker()) {
-            due = now;
-        }
-        if self.armed <= now || due < self.armed {
-            let mut delay = due.since(now).clamp(AT_ONCE, Duration::from_hours(1));
-            self.armed = now + delay;
-            loop {
-                self.timer.reset(delay);
-                if Pin::new(&mut self.timer).poll(cx).is_pending() {
-                    break;
-                }
-                delay *= 2;
-            }
+    /// Looks at the sockets even with work in hand, so that a flood cannot keep others waiting.
+    fn wait(&mut self, patience: Duration) {
+        let due = self.shard.deadline().min(self.rest.due);
+        let patience = match self.sockets.has_input() {
+            true => Duration::ZERO,
+            false => patience.min(due.since(self.shared.clock.now())),
+        };
+        for readiness in self.poller.wait(patience) {
+            self.sockets.ready(readiness, &mut self.shard);
         }
     }
 }

@@ -1,10 +1,12 @@
-//! A shard's one inbox and one waker.
+//! A shard's one inbox, and the bell that wakes it.
 
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::mpsc;
-use std::task::Waker;
 
-use atomic_waker::AtomicWaker;
 use crossbeam::queue::SegQueue;
+use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::oneshot;
 
 use crate::base::{ChannelId, Refusal};
@@ -14,17 +16,17 @@ use crate::shard::Shard;
 use crate::store::Done;
 
 /// It needs no bound of its own: credit bounds the mail that carries messages.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Mailbox {
     envelopes: SegQueue<Envelope>,
-    waker: AtomicWaker,
+    is_asleep: AtomicBool,
+    /// Watched for edges, so it is never read.
+    bell: OwnedFd,
 }
 
 pub enum Envelope {
     Parcel(Parcel),
     Done(Done),
-    /// The socket in this slot may be readable or writable.
-    Ready(usize),
     Accepted(socket2::Socket, Ends, Option<Box<rustls::ServerConnection>>),
     Shortage(Option<Shortage>),
     Visit(Box<dyn FnOnce(&mut Shard) + Send>),
@@ -39,9 +41,18 @@ pub type Sending = dyn FnOnce(ChannelId, &mut Post) + Send;
 pub type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 
 impl Mailbox {
+    pub fn new() -> io::Result<Self> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { envelopes: SegQueue::new(), is_asleep: AtomicBool::new(false), bell })
+    }
+
     pub fn send(&self, envelope: Envelope) {
         self.envelopes.push(envelope);
-        self.waker.wake();
+        // With the fence in `fall_asleep`: either the shard sees this envelope, or we see it asleep.
+        fence(Ordering::SeqCst);
+        if self.is_asleep.swap(false, Ordering::Relaxed) {
+            rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).expect("it counts to 2^64");
+        }
     }
 
     /// What is there now, and no more, so that a busy sender cannot keep a turn from starting.
@@ -49,9 +60,22 @@ impl Mailbox {
         std::iter::from_fn(|| self.envelopes.pop()).take(self.envelopes.len())
     }
 
-    /// Asks to be woken by the next envelope, and says whether there is none yet.
-    pub fn watch(&self, waker: &Waker) -> bool {
-        self.waker.register(waker);
+    pub fn is_empty(&self) -> bool {
         self.envelopes.is_empty()
+    }
+
+    pub fn bell(&self) -> &OwnedFd {
+        &self.bell
+    }
+
+    /// Asks the next sender to ring the bell, and says whether there is no mail yet.
+    pub fn fall_asleep(&self) -> bool {
+        self.is_asleep.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        self.is_empty()
+    }
+
+    pub fn wake_up(&self) {
+        self.is_asleep.store(false, Ordering::Relaxed);
     }
 }

@@ -7,6 +7,7 @@ mod listener;
 mod log_writer;
 mod mailbox;
 mod monitor;
+mod poller;
 mod reserve;
 mod retry;
 mod shards;
@@ -207,7 +208,7 @@ fn start_shards(
     let data_dir = DataDir::create(&config.data_dir)?;
     let recovered = store::recover(&data_dir, count)?;
     let (removals, to_remove) = mpsc::channel::<Job>();
-    let mailboxes = std::iter::repeat_with(Arc::default).take(count).collect();
+    let mailboxes = (0..count).map(|_| Mailbox::new().map(Arc::new)).collect::<io::Result<_>>()?;
     let (clock, starved_jobs) = (Clock::new(), AtomicUsize::new(0));
     let reserve = Reserve::new(data_dir.root(), count, config.log_file_size);
     let config = Arc::new(config);

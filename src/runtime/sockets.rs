@@ -1,14 +1,12 @@
-//! A shard's sockets. One task serves them all, so that a turn batches across connections.
+//! A shard's sockets. One loop serves them all, so that a turn batches across connections.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::sync::Arc;
-use std::task::Wake;
 
 use rustls::ServerConnection;
 use smallvec::SmallVec;
 
-use super::mailbox::{Envelope, Mailbox};
+use super::poller::{Poller, Readiness};
 use super::stream::Stream;
 use super::tls;
 use crate::config::LoginFrom;
@@ -40,15 +38,10 @@ struct Peer {
 #[derive(Clone, Copy, PartialEq)]
 enum Reading {
     Queued,
-    /// The waker will say when there is input.
+    /// The poller will say when there is input.
     Watched,
     /// There may be input, and the connection does not want it yet.
     Paused,
-}
-
-struct Readiness {
-    slot: usize,
-    mailbox: Arc<Mailbox>,
 }
 
 /// A turn's share of input.
@@ -67,14 +60,19 @@ impl Sockets {
         slot: usize,
         socket: socket2::Socket,
         tls: Option<Box<ServerConnection>>,
-        mailbox: Arc<Mailbox>,
+        poller: &Poller,
+        shard: &mut Shard,
     ) {
         if self.peers.len() <= slot {
             self.peers.resize_with(slot + 1, || None);
         }
+        if let Err(error) = poller.watch(&socket, slot) {
+            tracing::warn!(%error, "closing a connection whose socket cannot be watched");
+            return shard.disconnect(slot);
+        }
         self.peers[slot] = Some(Peer {
             is_handshaking: tls.is_some(),
-            stream: Stream::new(socket, tls, Arc::new(Readiness { slot, mailbox }).into()),
+            stream: Stream::new(socket, tls),
             reading: Reading::Paused,
             is_bulk: false,
             has_hung_up: false,
@@ -85,12 +83,14 @@ impl Sockets {
         !self.readable.is_empty()
     }
 
-    pub fn ready(&mut self, slot: usize, shard: &mut Shard) {
+    pub fn ready(&mut self, readiness: Readiness, shard: &mut Shard) {
+        let Readiness { slot, is_readable, is_writable, is_ending } = readiness;
         let Some(peer) = &mut self.peers[slot] else { return };
-        if std::mem::replace(&mut peer.reading, Reading::Queued) != Reading::Queued {
+        peer.stream.wire.is_ending |= is_ending;
+        if is_readable && std::mem::replace(&mut peer.reading, Reading::Queued) != Reading::Queued {
             self.readable.push_back(slot);
         }
-        if std::mem::take(&mut peer.stream.wire.is_full) {
+        if is_writable && std::mem::take(&mut peer.stream.wire.is_full) {
             shard.touch(slot);
         }
     }
@@ -174,11 +174,5 @@ impl Sockets {
         let secured = self.peers[slot].take().filter(|peer| peer.stream.tls.is_some());
         secured.into_iter().for_each(|mut peer| peer.stream.hang_up());
         shard.disconnect(slot);
-    }
-}
-
-impl Wake for Readiness {
-    fn wake(self: Arc<Self>) {
-        self.mailbox.send(Envelope::Ready(self.slot));
     }
 }

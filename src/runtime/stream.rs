@@ -1,14 +1,12 @@
-//! One client's socket, plain or under TLS. Nothing here waits: the waker says when to try again.
+//! One client's socket, plain or under TLS. Nothing here waits: the poller says when to try again.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::io::{self, IoSlice, Read, Write};
+use std::net::Shutdown;
 
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, send, sendmsg};
 use rustls::ServerConnection;
+use socket2::Socket;
 
 pub struct Stream {
     pub wire: Wire,
@@ -16,12 +14,13 @@ pub struct Stream {
 }
 
 pub struct Wire {
-    socket: TcpStream,
-    waker: Waker,
-    /// The last read took all that there was, and the waker will say when there is more.
+    socket: Socket,
+    /// The last read took all that there was, and the poller will say when there is more.
     pub is_watched: bool,
-    /// The kernel's buffer is full, and the waker will say when it is not.
+    /// The kernel's buffer is full, and the poller will say when it is not.
     pub is_full: bool,
+    /// The poller has reported the end of the input, and will not do so again.
+    pub is_ending: bool,
 }
 
 /// What TLS may hold back of one read and give out with the next: one record.
@@ -29,16 +28,9 @@ const RECORD_MAX: usize = 19 << 10;
 const ENCRYPTED_AT_ONCE: usize = 256 << 10;
 
 impl Stream {
-    pub fn new(
-        socket: socket2::Socket,
-        mut tls: Option<Box<ServerConnection>>,
-        waker: Waker,
-    ) -> Self {
-        // SAFETY: the descriptor is an open socket, and its owner gives it up here.
-        #[expect(unsafe_code)]
-        let socket = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
+    pub fn new(socket: Socket, mut tls: Option<Box<ServerConnection>>) -> Self {
         tls.iter_mut().for_each(|tls| tls.set_buffer_limit(Some(ENCRYPTED_AT_ONCE)));
-        Self { wire: Wire { socket, waker, is_watched: false, is_full: false }, tls }
+        Self { wire: Wire { socket, is_watched: false, is_full: false, is_ending: false }, tls }
     }
 
     /// `None` if the connection is over. `scratch` is for what has yet to be decrypted.
@@ -49,7 +41,8 @@ impl Stream {
         scratch.resize(room.max(scratch.len()), 0);
         let len = self.wire.read(&mut scratch[..room])?;
         decrypt(tls, &scratch[..len], buffer).unwrap_or_else(|error| {
-            let peer = self.wire.socket.peer_addr().ok().map(tracing::field::display);
+            let peer = self.wire.socket.peer_addr().ok().and_then(|peer| peer.as_socket());
+            let peer = peer.map(tracing::field::display);
             tracing::warn!(peer, %error, "closing a connection whose TLS failed");
             None
         })
@@ -76,50 +69,36 @@ impl Stream {
             tls.send_close_notify();
             tls.write_tls(&mut self.wire).ok();
         }
-        _ = Pin::new(&mut self.wire.socket).poll_close(&mut Context::from_waker(&self.wire.waker));
+        self.wire.socket.shutdown(Shutdown::Write).ok();
     }
 }
 
 impl Wire {
     /// `None` if the connection is over.
     fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        let (mut cx, mut len) = (Context::from_waker(&self.waker), 0);
-        self.is_watched = false;
-        // After a short read, glommio's next makes no system call and only registers the waker.
-        while len < buffer.len() && !self.is_watched {
-            match Pin::new(&mut self.socket).poll_read(&mut cx, &mut buffer[len..]) {
-                Poll::Ready(Ok(read @ 1..)) => len += read,
-                Poll::Ready(_) => return (len > 0).then_some(len),
-                Poll::Pending => self.is_watched = true,
-            }
-        }
+        let len = match recv(&self.socket, &mut *buffer, RecvFlags::DONTWAIT) {
+            Ok((len @ 1.., _)) => len,
+            Err(Errno::AGAIN) => 0,
+            Ok(_) | Err(_) => return None,
+        };
+        self.is_watched = len == 0 || (len < buffer.len() && !self.is_ending);
         Some(len)
     }
 }
 
 impl Write for Wire {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match Pin::new(&mut self.socket).poll_write(&mut Context::from_waker(&self.waker), bytes) {
-            Poll::Ready(written) => written,
-            Poll::Pending => {
-                self.is_full = true;
-                Err(ErrorKind::WouldBlock.into())
-            }
-        }
+        self.write_vectored(&[IoSlice::new(bytes)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        // glommio would send only the first slice. It still handles a full buffer and errors.
-        if slices.len() > 1 {
-            // SAFETY: the stream owns the descriptor and outlives this borrow.
-            #[expect(unsafe_code)]
-            let fd = unsafe { BorrowedFd::borrow_raw(self.socket.as_raw_fd()) };
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            if let Ok(len) = sendmsg(fd, slices, &mut SendAncillaryBuffer::default(), flags) {
-                return Ok(len);
-            }
-        }
-        self.write(&slices[0])
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let sent = match slices {
+            [only] => send(&self.socket, only, flags),
+            _ => sendmsg(&self.socket, slices, &mut SendAncillaryBuffer::default(), flags),
+        };
+        self.is_full = sent == Err(Errno::AGAIN);
+        Ok(sent?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
