@@ -24,6 +24,8 @@ pub mod front;
 
 pub mod amqp091;
 
+pub mod links;
+
 pub mod shard;
 
 pub mod runtime;

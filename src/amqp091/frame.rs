@@ -156,6 +156,27 @@ impl SettleMethod {
     }
 }
 
+/// Takes a header and its whole body off the front, if they are there and the body is one frame.
+#[inline]
+pub fn whole_content<'a>(
+    rest: &mut &'a [u8],
+    channel: u16,
+    frame_max: usize,
+) -> Option<(ContentHeader<'a>, &'a [u8])> {
+    let mut after = *rest;
+    let mut next = |kind| {
+        let frame = Frame::read(&mut after, frame_max).ok()??;
+        (frame.kind == kind && frame.channel == channel).then_some(frame.payload)
+    };
+    let header = ContentHeader::parse(next(FrameType::Header)?).ok()?;
+    let body = match header.body_size {
+        0 => &header.properties[header.properties.len()..],
+        size => next(FrameType::Body).filter(|body| body.len() as u64 == size)?,
+    };
+    *rest = after;
+    Some((header, body))
+}
+
 #[cfg(test)]
 mod tests {
     use amq_protocol::protocol::basic::{self, AMQPMethod};

@@ -40,7 +40,7 @@ const CAPABILITIES: [&str; 9] = [
 /// Each connection keeps what its client said of itself, for operators to see.
 const CLIENT_PROPERTIES_MAX: usize = 16 << 10;
 
-pub fn start(profile: &Profile) -> AMQPMethod {
+pub fn start(profile: &Profile, cx: &Context) -> AMQPMethod {
     let text = |text: &str| AMQPValue::LongString(text.into());
     let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
     for name in CAPABILITIES {
@@ -48,6 +48,7 @@ pub fn start(profile: &Profile) -> AMQPMethod {
     }
     for (key, value) in [
         ("capabilities", capabilities.into()),
+        ("cluster_name", text(&cx.topology.cluster_name())),
         ("product", text("Leveret")),
         ("version", text(RABBITMQ_VERSION)),
         ("leveret_version", text(env!("CARGO_PKG_VERSION"))),

@@ -10,6 +10,26 @@ impl Output {
         self.raw(&method::encode(channel, method));
     }
 
+    /// A method that is encoded already.
+    pub fn request(&mut self, channel: u16, payload: &[u8]) {
+        self.frame(FrameType::Method, channel, [payload]);
+    }
+
+    #[inline]
+    pub fn publish(
+        &mut self,
+        channel: u16,
+        (exchange, key): (&[u8], &[u8]),
+        mandatory: bool,
+        message: &Message,
+    ) {
+        let (ticket_and_len, key_len) = ([0, 0, exchange.len() as u8], [key.len() as u8]);
+        let parts =
+            [&basic_method(40)[..], &ticket_and_len, exchange, &key_len, key, &[mandatory.into()]];
+        self.frame(FrameType::Method, channel, parts);
+        self.content(channel, message);
+    }
+
     pub fn heartbeat(&mut self) {
         self.frame(FrameType::Heartbeat, 0, []);
     }

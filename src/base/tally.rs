@@ -19,6 +19,13 @@ impl Tally {
     }
 }
 
+impl Seat {
+    /// For one who counts against no limit.
+    pub fn spare() -> Self {
+        Self(Tally(Arc::new(1.into())))
+    }
+}
+
 impl Drop for Seat {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Relaxed);

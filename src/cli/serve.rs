@@ -9,6 +9,7 @@ use rustix::fs::Mode;
 
 use super::Outcome;
 use crate::config::Config;
+use crate::links::Shovel;
 use crate::management::{DefinitionsFile, Management};
 use crate::runtime::{Broker, Port, Protocol, Tls};
 
@@ -127,6 +128,10 @@ impl Options {
             value.iter().try_for_each(|value| config.set(flag, key, value))?;
         }
         config.check()?;
+        for (name, json) in &config.shovels {
+            Shovel::read(serde_json::from_str(json.expose())?)
+                .map_err(|fault| format!("shovels.{name}: {fault}"))?;
+        }
         Ok(config)
     }
 }

@@ -2,6 +2,7 @@
 
 mod sources;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -30,6 +31,8 @@ pub struct Config {
     pub tls: TlsSettings,
     pub log_level: tracing::Level,
     pub logs_json: bool,
+    /// By name, each as the JSON of a shovel's parameter. `links` reads and checks them.
+    pub shovels: BTreeMap<String, Secret>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,6 +88,7 @@ pub struct Limits {
 
 /// The smallest `frame_max` that AMQP allows.
 pub const FRAME_SIZE_MIN: usize = 4 * KIB;
+pub const MESSAGE_SIZE_MAX: usize = 512 * MIB;
 pub const TIMEOUT_MIN: Duration = Duration::from_millis(10);
 
 const KIB: usize = 1 << 10;
@@ -120,6 +124,7 @@ impl Default for Config {
             tls: TlsSettings::default(),
             log_level: tracing::Level::INFO,
             logs_json: false,
+            shovels: BTreeMap::new(),
         }
     }
 }
@@ -204,7 +209,9 @@ const SETTINGS: &[(&str, Setter)] = &[
     }),
     ("log.format", |c, v| choice(v, [("text", false), ("json", true)]).map(|v| c.logs_json = v)),
     ("store.log_file_size", |c, v| size(v, 64 * KIB..=1024 * MIB).map(|v| c.log_file_size = v)),
-    ("limits.message_size", |c, v| size(v, 1..=512 * MIB).map(|v| c.limits.message_size = v)),
+    ("limits.message_size", |c, v| {
+        size(v, 1..=MESSAGE_SIZE_MAX).map(|v| c.limits.message_size = v)
+    }),
     ("limits.frame_size", |c, v| size(v, FRAME_SIZE_MIN..=MIB).map(|v| c.limits.frame_size = v)),
     ("limits.table_depth", |c, v| count(v, 4..=60).map(|v| c.limits.table_depth = v)),
     ("limits.channels", |c, v| count(v, 1..=65_535).map(|v| c.limits.channels = v)),

@@ -1,8 +1,9 @@
 //! Where settings come from: a TOML file, variables and flags.
 
-use toml::de::{DeTable, DeValue};
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::{Config, SETTINGS};
+use super::{Config, SETTINGS, Secret};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ConfigError {
@@ -17,6 +18,7 @@ pub enum ConfigError {
 }
 
 const VARIABLE_PREFIX: &str = "LEVERET_";
+const SHOVELS: &str = "shovels.";
 
 impl Config {
     /// `place` says where the setting was written, for the error.
@@ -64,6 +66,12 @@ impl Config {
             let place = source.place(key.span().start);
             let key = format!("{prefix}{}", key.get_ref());
             match value.get_ref() {
+                DeValue::Table(_) if prefix == SHOVELS => {
+                    let json =
+                        serde_json::Value::deserialize(ValueDeserializer::from(value.clone()));
+                    let json = Secret(json.unwrap_or_default().to_string());
+                    self.shovels.insert(key[prefix.len()..].into(), json);
+                }
                 DeValue::Table(table) => self.set_from_table(source, &format!("{key}."), table)?,
                 DeValue::String(text) => self.set(&place, &key, text)?,
                 DeValue::Integer(number) => self.set(&place, &key, &number.to_string())?,
@@ -80,7 +88,8 @@ impl Config {
 
 /// For quoting `text` in an error, which may be logged.
 fn without_secret(key: &str, text: &str) -> String {
-    if key.to_lowercase().contains("passw") { "<hidden>" } else { text }.to_owned()
+    if key.to_lowercase().contains("passw") || text.contains('@') { "<hidden>" } else { text }
+        .to_owned()
 }
 
 /// Kubernetes gives every pod such variables for a service named `leveret` or `leveret-…`.

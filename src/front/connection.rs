@@ -1,5 +1,6 @@
 //! A connection, as its shard sees it.
 
+use std::any::Any;
 use std::fmt::Debug;
 
 use super::{ConnectionReport, Context, Output, Profile, Security};
@@ -7,7 +8,7 @@ use crate::base::{ChannelId, Time};
 use crate::mail::{Delivery, Notice};
 
 /// Whatever holds a slot on a shard, and so has addresses that queues can send mail to.
-pub trait Connection: Debug + Send {
+pub trait Connection: Any + Debug + Send {
     fn socket(&self) -> Socket;
 
     fn output(&self) -> &Output;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Context, Peer, Profile};
 use crate::base::{Name, Refusal, Seat};
 use crate::message::Table;
-use crate::topology::{GUEST, Limit, Proof};
+use crate::topology::{BROKER, GUEST, Limit, Proof};
 
 /// What became of a login. The client is to hear it after the delay.
 #[derive(Clone, Copy, Debug)]
@@ -18,10 +18,18 @@ pub struct Judgement {
 /// Its places within the limits on connections: the broker's, its vhost's and its user's.
 pub type Seats = [Seat; 3];
 
+/// The mechanism of a link in its own broker. The response is a user's name, or empty.
+pub const DIRECT: &str = "DIRECT";
+
 impl Profile {
     /// Checks a SASL response under the mechanism that the client chose.
     pub fn log_in(&mut self, response: &[u8], cx: &Context) -> Result<Judgement, Refusal> {
         let claim = match &*self.mechanism {
+            DIRECT if self.pipe.is_some() && response.is_empty() => {
+                self.user = BROKER.into();
+                return Ok(Judgement { is_admitted: true, delay: Duration::ZERO });
+            }
+            DIRECT => self.pipe.map(|_| (response.into(), Proof::Certificate)),
             "EXTERNAL" => self.certified_user().map(|user| (user.clone(), Proof::Certificate)),
             other => {
                 credentials(other, response).map(|(user, it)| (user.into(), Proof::Password(it)))
@@ -52,8 +60,13 @@ impl Peer {
 
     /// Returns the channel's place within its user's limit.
     pub fn open_channel(&self, cx: &mut Context) -> Result<Seat, Refusal> {
-        let account = cx.topology.account(&self.profile.user)?;
-        let seat = account.user.channels.take_seat(account.limits.get(&Limit::Channels).copied());
+        let seat = match &*self.profile.user {
+            BROKER => Ok(Seat::spare()),
+            user => {
+                let account = cx.topology.account(user)?;
+                account.user.channels.take_seat(account.limits.get(&Limit::Channels).copied())
+            }
+        };
         let seat = seat.map_err(|limit| Refusal::LimitReached { what: "user channel", limit })?;
         cx.counts.channels.opened += 1;
         Ok(seat)
@@ -62,6 +75,9 @@ impl Peer {
 
 fn take_seats(peer: &Peer, cx: &Context) -> Result<Seats, Refusal> {
     let (user, vhost) = (&peer.profile.user, &cx.topology[peer.vhost]);
+    if &**user == BROKER {
+        return Ok([(); 3].map(|()| Seat::spare()));
+    }
     let refused =
         |reason| Refusal::VhostRefused { vhost: vhost.name.clone(), user: user.clone(), reason };
     let account = cx.topology.accounts.get(user).filter(|_| vhost.permissions.contains_key(user));

@@ -14,7 +14,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use crate::base::{QueueRef, ShardId, Sizes, Tally, Time, Traffic};
+use crate::base::{IndexSet, QueueRef, ShardId, Sizes, Tally, Time, Traffic};
 use crate::config::Config;
 use crate::mail::{ConsumerId, Post};
 use crate::topology::{Logins, Topology};
@@ -22,7 +22,7 @@ use crate::topology::{Logins, Topology};
 pub use confirms::Confirms;
 pub use connection::{Connection, Run, Socket};
 pub use input::{Input, ReadBuffers};
-pub use login::{Judgement, Seats};
+pub use login::{DIRECT, Judgement, Seats};
 pub use output::Output;
 pub use peer::{Client, Peer, Shards};
 pub use publish::check_content;
@@ -46,6 +46,8 @@ pub struct Context {
     /// The weight of the publishes that queues have yet to accept.
     pub in_flight: usize,
     pub counts: ClientCounts,
+    /// The links that have something to act on.
+    pub stirred_links: IndexSet<usize>,
     door: Door,
     last_consumer: ConsumerId,
     pub random: fastrand::Rng,
@@ -93,6 +95,7 @@ impl Context {
             shortage: None,
             in_flight: 0,
             counts: ClientCounts::default(),
+            stirred_links: IndexSet::default(),
             door,
             last_consumer: ConsumerId(u64::from(shard.0) << 48),
             random: fastrand::Rng::with_seed(seed),

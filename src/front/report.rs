@@ -37,6 +37,8 @@ pub struct Certificate {
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub ends: Ends,
+    /// There if it has no socket, and its client is a link of this broker.
+    pub pipe: Option<ConnectionId>,
     pub connected_at: Time,
     pub security: Option<Box<Security>>,
     pub mechanism: Name,

@@ -2,7 +2,7 @@
 
 use crate::base::{Kind, Name, Refusal, Right};
 use crate::message::Message;
-use crate::topology::{User, Vhost};
+use crate::topology::{BROKER, User, Vhost};
 
 #[derive(Debug, Default)]
 pub struct Rights {
@@ -17,7 +17,8 @@ const REMEMBERED_MAX: usize = 16;
 impl Rights {
     pub fn new(name: &Name, user: Option<&User>, vhost: &Vhost) -> Self {
         Self {
-            may_impersonate: user.is_some_and(|user| user.has_tag("impersonator")),
+            may_impersonate: user.is_some_and(|user| user.has_tag("impersonator"))
+                || &**name == BROKER,
             may_publish_anything: vhost.permits_any_publish(name),
             writable: Vec::new(),
         }

@@ -126,6 +126,8 @@ pub enum Ask {
     Withdraw(Box<[Sighting]>),
     Oldest,
     Ends,
+    /// As `Consume`, unless the queue has more consumers than this. It then answers with its counts.
+    ConsumeAmong(u32, Box<Subscription>),
 }
 
 /// A look through a queue's ready messages, most urgent first.

@@ -75,7 +75,7 @@ pub async fn visible(call: &Call) -> Fallible<Vec<ConnectionReport>> {
         let profile = it.profile()?;
         let is_chosen = vhost.as_deref().is_none_or(|vhost| vhost == &*profile.vhost)
             && user.as_deref().is_none_or(|user| user == &*profile.user)
-            && peer.is_none_or(|peer| peer == Some(profile.ends.peer));
+            && peer.is_none_or(|peer| peer == Some(profile.ends.peer) || profile.pipe.is_some());
         is_chosen.then(|| it.report())?
     };
     let mut found = call.api.sweep_connections(pick).await;
@@ -223,8 +223,9 @@ fn brief(profile: &Profile) -> Value {
     json!({"name": name(profile), "peer_host": profile.ends.peer.ip(), "peer_port": profile.ends.peer.port()})
 }
 
-fn name(Profile { ends: Ends { peer, local }, .. }: &Profile) -> Name {
-    format!("{peer} -> {local}").as_str().into()
+fn name(Profile { ends: Ends { peer, local }, pipe, .. }: &Profile) -> Name {
+    let piped = pipe.map(|id| format!("<link {}.{}>", id.shard.0, id.serial));
+    piped.unwrap_or_else(|| format!("{peer} -> {local}")).as_str().into()
 }
 
 fn channel_name(profile: &Profile, channel: &ChannelReport) -> Name {

@@ -15,7 +15,8 @@ use crate::base::{Name, Refusal};
 use crate::config::Config;
 use crate::front::RABBITMQ_VERSION;
 use crate::topology::{
-    Change, Command, Destination, Edit, Order, PolicyKind, RESERVED_PREFIX, Topology, Vhost, Writer,
+    CLUSTER_ID, Change, Command, Destination, Edit, Order, PolicyKind, RESERVED_PREFIX, Topology,
+    Vhost, Writer,
 };
 
 /// The file that `definitions.file` names.
@@ -207,6 +208,8 @@ fn read(
         "topic_permissions" => {
             edit(permissions::topic_edit(&vhost()?, entry.name("user")?, entry)?)
         }
+        // Two brokers with one id would take each other's federated messages.
+        "global_parameters" if &*name()? == CLUSTER_ID => Ok(Vec::new()),
         "global_parameters" => Ok(set(parameters::global(&name()?, entry)?)),
         "parameters" => {
             let edits = parameters::edits(entry.required("component")?, &name()?, entry)?;

@@ -4,7 +4,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::failure::{Failure, Fallible};
-use super::json;
 use crate::base::Name;
 use crate::message::TableBuf;
 use crate::topology::Pattern;
@@ -101,8 +100,9 @@ impl Fields {
     }
 
     pub fn table(&self, key: &str, depth_max: usize) -> Fallible<TableBuf> {
-        let table = json::to_table(&self.object(key)?.0).map_err(|failure| failure.at(key))?;
-        table.table().check(depth_max).map_err(|refusal| Failure::from(refusal).at(key))?;
+        let blame = |refusal| Failure::from(refusal).at(key);
+        let table = TableBuf::from_json(&self.object(key)?.0).map_err(blame)?;
+        table.table().check(depth_max).map_err(blame)?;
         Ok(table)
     }
 }

@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{Api, lock};
 use crate::base::{HashMap, Name, ShardId, Traffic};
 use crate::front::{Connection, ConnectionReport};
+use crate::links::LinkReport;
 use crate::queue::QueueReport;
 use crate::shard::{Counts, Shard};
 use crate::topology::{QueueSpec, Topology};
@@ -126,6 +127,13 @@ impl Api {
 
     pub async fn connection_reports(&self) -> Vec<ConnectionReport> {
         self.sweep_connections(|it| it.report()).await
+    }
+
+    pub async fn link_reports(&self) -> Vec<LinkReport> {
+        let step = |shard: &Shard, from, found: &mut Vec<_>| {
+            shard.link_reports(from).take(CONNECTIONS_AT_ONCE).map(|it| found.extend(it)).count()
+        };
+        self.fold(step).await.into_iter().flatten().collect()
     }
 
     pub async fn flows(&self) -> Flows {

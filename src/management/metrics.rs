@@ -1,5 +1,6 @@
 //! `/metrics`: the totals that RabbitMQ's Grafana overview asks for, and our own for each shard.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -15,9 +16,10 @@ use super::call::Call;
 use super::failure::Reply;
 use super::gather::{ShardReport, Totals};
 use super::overview::{VERSION, descriptors};
-use super::{Api, lock, queues, rates};
+use super::{Api, links, lock, queues, rates};
 use crate::base::{Event, Name, Sizes, Waits};
 use crate::front::{RABBITMQ_VERSION, Shortage};
+use crate::links::{LinkReport, Role};
 
 #[derive(Debug, Default)]
 struct Page {
@@ -147,6 +149,7 @@ async fn gather(api: &Api) -> (Page, Totals) {
     page.add_identity(api);
     page.add_traffic(api, &shards);
     page.add_histograms(&shards);
+    page.add_links(&api.link_reports().await);
     page.add_node(api, &shards, totals);
     (page, totals)
 }
@@ -212,6 +215,26 @@ impl Page {
             buckets: buckets(&Sizes::BOUNDS.map(|bytes| bytes as f64), &counts),
             sum: sizes().map(|sizes| sizes.sum as f64).sum(),
         });
+    }
+
+    fn add_links(&mut self, reports: &[LinkReport]) {
+        for (name, help, roles) in [
+            ("shovel_dynamic", "Shovels that are parameters", &[Role::Shovel][..]),
+            ("shovel_static", "Shovels of the configuration file", &[Role::StaticShovel]),
+            ("federation_links", "Federation links", &[Role::Exchange, Role::Queue]),
+        ] {
+            let mut counts = BTreeMap::from([("running", 0.0)]);
+            for report in reports.iter().filter(|it| roles.contains(&it.key.owner.role)) {
+                *counts.entry(links::state(report)).or_default() += 1.0;
+            }
+            let samples =
+                counts.into_iter().map(|(state, count)| (vec![("status", state.into())], count));
+            self.metrics.push(Metric {
+                name: format!("rabbitmq_{name}"),
+                help,
+                samples: samples.collect(),
+            });
+        }
     }
 
     fn add_node(&mut self, api: &Api, shards: &[ShardReport], totals: Totals) {

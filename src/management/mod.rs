@@ -15,6 +15,7 @@ mod gather;
 mod guard;
 mod health;
 mod json;
+mod links;
 mod listing;
 mod messages;
 mod metrics;

@@ -12,9 +12,9 @@ use crate::base::Waits;
 use crate::front::{RABBITMQ_VERSION, Shortage};
 use crate::routing::ExchangeType;
 use crate::runtime::Protocol;
+use crate::topology::CLUSTER_NAME;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub const CLUSTER_NAME: &str = "cluster_name";
 
 /// RabbitMQ's flags for features that Leveret has. Tools look for them before they use one.
 const FEATURE_FLAGS: [(&str, &str); 6] = [
@@ -211,7 +211,8 @@ pub fn protocol_name(protocol: Protocol) -> &'static str {
 
 fn exchange_types() -> Value {
     let describe = |(_, name)| json!({"name": name, "description": name, "enabled": true});
-    ExchangeType::NAMES.into_iter().map(describe).collect()
+    let is_public = |(kind, _): &_| *kind != ExchangeType::FederationUpstream;
+    ExchangeType::NAMES.into_iter().filter(is_public).map(describe).collect()
 }
 
 impl Api {

@@ -1,13 +1,17 @@
-//! Global parameters, and a vhost's, which are how exports carry its limits and operator policies.
+//! Global parameters, and a vhost's: its shovels and upstreams, and in exports also its limits and
+//! operator policies.
 
 use serde_json::{Value, json};
 
 use super::call::{Call, created, done};
 use super::failure::{Failure, Fallible, OrMissing, Reply};
 use super::fields::{Fields, missing, short};
-use super::overview::CLUSTER_NAME;
+use super::guard::Tag;
 use super::{policies, vhosts};
-use crate::topology::{Change, Command, Edit, PolicyKind, Topology, Vhost};
+use crate::links::{self, Uri};
+use crate::topology::{
+    CLUSTER_NAME, Change, Command, Component, Edit, PolicyKind, Topology, Vhost,
+};
 
 const OPERATOR_POLICY: &str = "operator_policy";
 const LIMITS: &str = "vhost-limits";
@@ -28,9 +32,12 @@ pub async fn put(call: Call) -> Reply {
 
 pub async fn delete(call: Call) -> Reply {
     chosen(&call)?.first().or_missing()?;
-    let removals = match call.selects("component", LIMITS) {
-        true => vhosts::LIMITS.map(|limit| Edit::Limit(limit, None)).into(),
-        false => vec![Edit::Policy(PolicyKind::Operator, call.name("name"), None)],
+    let removals = match Component::parse(&call.name("component")) {
+        Some(component) => vec![Edit::Parameter(component, call.name("name"), None)],
+        None if call.selects("component", LIMITS) => {
+            vhosts::LIMITS.map(|limit| Edit::Limit(limit, None)).into()
+        }
+        None => vec![Edit::Policy(PolicyKind::Operator, call.name("name"), None)],
     };
     apply(&call, removals).await?;
     done()
@@ -69,7 +76,14 @@ pub fn edits(component: &str, name: &str, fields: &Fields) -> Fallible<Vec<Edit>
             let limits = vhosts::all_limits(&fields.object("value")?, vhosts::LIMITS)?;
             Ok(limits.map(|(limit, to)| Edit::Limit(limit, to)).into())
         }
-        _ => Err(Failure::bad(format!("component {component} not found"))),
+        _ => {
+            let unknown = || Failure::bad(format!("component {component} not found"));
+            let component = Component::parse(component).ok_or_else(unknown)?;
+            let value = fields.get("value").ok_or_else(|| missing("value"))?;
+            links::check(component, value.clone()).map_err(Failure::bad)?;
+            let (name, json) = (short("a parameter's name", name)?, value.to_string().into());
+            Ok(vec![Edit::Parameter(component, name, Some(json))])
+        }
     }
 }
 
@@ -87,7 +101,29 @@ pub fn describe(vhost: &Vhost) -> impl Iterator<Item = Value> {
             ["pattern", "apply-to", "priority", "definition"].map(|key| (key, policy[key].clone()));
         row(OPERATOR_POLICY, policy["name"].clone(), value.into_iter().collect())
     });
-    policies.chain(limits)
+    let links = vhost.parameters.iter().map(move |((component, name), json)| {
+        row(component.name(), json!(name), serde_json::from_str(json).unwrap_or_default())
+    });
+    policies.chain(limits).chain(links)
+}
+
+/// A parameter as those see it who may not know other brokers' passwords.
+pub fn without_logins(mut value: Value) -> Value {
+    hide_logins(&mut value, false);
+    value
+}
+
+fn hide_logins(value: &mut Value, is_uri: bool) {
+    match value {
+        Value::String(text) if is_uri => {
+            *text = text.parse::<Uri>().map(|uri| uri.shown().to_string()).unwrap_or_default()
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_logins(item, is_uri)),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, it)| hide_logins(it, key.ends_with("uri")))
+        }
+        _ => {}
+    }
 }
 
 pub fn describe_globals(topology: &Topology) -> impl Iterator<Item = Value> {
@@ -104,7 +140,8 @@ fn chosen(call: &Call) -> Fallible<Vec<Value>> {
             .iter()
             .all(|part| call.selects(part, row[part].as_str().unwrap_or_default()))
     };
-    Ok(own.flat_map(describe).filter(is_chosen).collect())
+    let show = if call.caller.is(Tag::Administrator) { |row| row } else { without_logins };
+    Ok(own.flat_map(describe).filter(is_chosen).map(show).collect())
 }
 
 async fn apply(call: &Call, edits: Vec<Edit>) -> Fallible<bool> {

@@ -16,8 +16,8 @@ use super::call::{Call, FIELDS_LEN_MAX};
 use super::failure::{Failure, Reply};
 use super::guard::{self, Source, Tag};
 use super::{
-    Api, bindings, browse, clients, definitions, exchanges, health, messages, metrics, overview,
-    parameters, permissions, policies, queues, ui, users, vhosts,
+    Api, bindings, browse, clients, definitions, exchanges, health, links, messages, metrics,
+    overview, parameters, permissions, policies, queues, ui, users, vhosts,
 };
 
 const ADMINISTRATORS_BODY_MAX: usize = 128 << 20;
@@ -83,6 +83,13 @@ pub fn all() -> Router<Arc<Api>> {
         Administrator: "/parameters/{component}/{vhost}/{name}" => PUT parameters::put, DELETE parameters::delete;
         Policymaker: "/global-parameters" => GET parameters::list_globals;
         Policymaker: "/global-parameters/{name}" => GET parameters::show_global, PUT parameters::put_global, DELETE parameters::delete_global;
+        Monitoring: "/shovels" | "/shovels/{vhost}" => GET links::shovels;
+        Monitoring: "/shovels/vhost/{vhost}/{name}" => GET links::shovel;
+        Administrator: "/shovels/vhost/{vhost}/{name}" => DELETE links::delete_shovel;
+        Policymaker: "/shovels/vhost/{vhost}/{name}/restart" => DELETE links::restart_shovel;
+        Monitoring: "/federation-links" | "/federation-links/{vhost}" => GET links::federation::<false>;
+        Monitoring: "/federation-links/state/down" | "/federation-links/{vhost}/state/down" => GET links::federation::<true>;
+        Policymaker: "/federation-links/vhost/{vhost}/{id}/{node}/restart" => DELETE links::restart_federation;
 
         Management: "/connections" | "/vhosts/{vhost}/connections" | "/connections/username/{user}" => GET clients::connections;
         Management: "/connections/{connection}" => GET clients::connection, DELETE clients::close;

@@ -1,5 +1,6 @@
 //! The message: the publisher's own bytes, and views that read them in place.
 
+mod json;
 mod properties;
 mod reader;
 mod rewrite;

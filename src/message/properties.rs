@@ -205,6 +205,15 @@ impl<'a> Properties<'a> {
         self.0[EXPIRATION] = None;
     }
 
+    pub fn remove_user_id(&mut self) {
+        self.0[USER_ID] = None;
+    }
+
+    /// Takes on those properties that `other` has.
+    pub fn overlay(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.or(*own));
+    }
+
     pub fn set_reply_to(&mut self, address: &'a [u8]) {
         self.0[REPLY_TO] = Some(address);
     }

@@ -53,7 +53,13 @@ impl Queue {
                 Err(Refusal::NotEmpty(subject()))
             }
             Ask::Delete { .. } => return self.delete(from, site, post),
-            Ask::Consume(subscription) => {
+            Ask::ConsumeAmong(most, _) if self.consumers.len() > most as usize => {
+                Ok(Answer::Counts {
+                    messages: self.count(),
+                    consumers: self.consumers.len() as u32,
+                })
+            }
+            Ask::Consume(subscription) | Ask::ConsumeAmong(_, subscription) => {
                 self.subscribe(*subscription, site).map(|()| Answer::Done)
             }
             Ask::Tune(consumer, terms) => {

@@ -123,6 +123,11 @@ impl Consumers {
         true
     }
 
+    /// For each consumer whose priority is not negative, whether it has credit.
+    pub fn ordinary_credits(&self) -> impl Iterator<Item = bool> {
+        self.all.values().filter(|consumer| consumer.priority >= 0).map(Consumer::has_credit)
+    }
+
     pub fn are_all_gone(&self) -> bool {
         self.joined > 0 && self.is_empty()
     }

@@ -7,7 +7,7 @@ use indexmap::map::Entry;
 
 use super::intake::Intake;
 use super::mover::Mover;
-use super::{Life, Queue, QueueReport, Site};
+use super::{Demand, Life, Queue, QueueReport, Site};
 use crate::base::{
     ChannelId, ConnectionId, HashMap, IndexMap, QueueId, Refusal, ShardId, Time, Waits,
 };
@@ -265,6 +265,10 @@ impl Host {
 
     pub fn counts(&self) -> QueueCounts {
         self.site.counts
+    }
+
+    pub fn demand(&self, queue: QueueId) -> Demand {
+        self.queues.get(&queue).map_or(Demand::Absent, |queue| queue.demand())
     }
 
     pub fn report(&self, queue: QueueId) -> Option<QueueReport> {

@@ -7,6 +7,7 @@ mod consumers;
 mod dead_letters;
 mod death;
 mod deduplication;
+mod demand;
 mod dispatch;
 mod expiry;
 mod groups;
@@ -44,6 +45,7 @@ use schedule::Schedule;
 use stream::Stream;
 
 pub use death::return_address;
+pub use demand::Demand;
 pub use host::{Host, QueueCounts};
 pub use operator::QueueReport;
 pub use outlets::DELIVERY_WINDOW;

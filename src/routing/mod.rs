@@ -2,6 +2,7 @@
 
 mod hash;
 mod headers;
+mod hops;
 mod topic;
 
 use std::hash::Hash;
@@ -15,6 +16,7 @@ use headers::Headers;
 use topic::Trie;
 
 pub use hash::Source as HashSource;
+pub use hops::{Fence, Place, RECEIVED_FROM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExchangeType {
@@ -26,10 +28,12 @@ pub enum ExchangeType {
     ModulusHash,
     /// Routes as one of the others, once a message's delay is over.
     Delayed,
+    /// A fanout that a federation link keeps upstream. It stops what has come far enough.
+    FederationUpstream,
 }
 
 impl ExchangeType {
-    pub const NAMES: [(Self, &str); 7] = [
+    pub const NAMES: [(Self, &str); 8] = [
         (Self::Direct, "direct"),
         (Self::Fanout, "fanout"),
         (Self::Topic, "topic"),
@@ -37,6 +41,7 @@ impl ExchangeType {
         (Self::ConsistentHash, "x-consistent-hash"),
         (Self::ModulusHash, "x-modulus-hash"),
         (Self::Delayed, "x-delayed-message"),
+        (Self::FederationUpstream, "x-federation-upstream"),
     ];
 
     pub fn parse(name: &[u8]) -> Option<Self> {
@@ -67,6 +72,7 @@ pub struct Matcher<D>(Rules<D>);
 enum Rules<D> {
     Direct(HashMap<Box<[u8]>, Destinations<D>>),
     Fanout(Destinations<D>),
+    Fenced(Destinations<D>, Box<Fence>),
     Topic(Trie<D>),
     Headers(Headers<D>),
     Hashed(Hashed<D>),
@@ -77,6 +83,10 @@ impl<D: Clone + Eq + Hash> Matcher<D> {
         Self(match kind {
             ExchangeType::Direct | ExchangeType::Delayed => Rules::Direct(HashMap::default()),
             ExchangeType::Fanout => Rules::Fanout(Destinations::default()),
+            ExchangeType::FederationUpstream => Rules::Fenced(
+                Destinations::default(),
+                Fence::parse(arguments).unwrap_or_default().into(),
+            ),
             ExchangeType::Topic => Rules::Topic(Trie::default()),
             ExchangeType::Headers => Rules::Headers(Headers::default()),
             ExchangeType::ConsistentHash => {
@@ -90,7 +100,7 @@ impl<D: Clone + Eq + Hash> Matcher<D> {
     pub fn bind(&mut self, key: &[u8], arguments: Table<'_>, name: &str, destination: D) {
         match &mut self.0 {
             Rules::Direct(keys) => keys.entry(key.into()).or_default().add(destination),
-            Rules::Fanout(all) => all.add(destination),
+            Rules::Fanout(all) | Rules::Fenced(all, _) => all.add(destination),
             Rules::Topic(trie) => trie.bind(key, destination),
             Rules::Headers(headers) => headers.bind(arguments, destination),
             Rules::Hashed(hashed) => hashed.bind(key, name, destination),
@@ -104,7 +114,7 @@ impl<D: Clone + Eq + Hash> Matcher<D> {
                     keys.remove(key);
                 }
             }
-            Rules::Fanout(all) => _ = all.remove(destination),
+            Rules::Fanout(all) | Rules::Fenced(all, _) => _ = all.remove(destination),
             Rules::Topic(trie) => trie.unbind(key, destination),
             Rules::Headers(headers) => headers.unbind(arguments, destination),
             Rules::Hashed(hashed) => hashed.unbind(destination),
@@ -119,6 +129,10 @@ impl<D: Clone + Eq + Hash> Matcher<D> {
                 keys.iter().filter_map(|key| bound.get(*key)).for_each(|it| it.each(found))
             }
             Rules::Fanout(all) => all.each(found),
+            Rules::Fenced(all, fence) if fence.admits(message.properties().headers()) => {
+                all.each(found)
+            }
+            Rules::Fenced(..) => {}
             Rules::Topic(trie) => keys.iter().for_each(|key| trie.route(key, found)),
             Rules::Headers(headers) => headers.route(message.properties().headers(), found),
             Rules::Hashed(hashed) => {

@@ -11,7 +11,7 @@ use super::files::Files;
 use super::mailbox::{Envelope, Mailbox, Reply};
 use super::poller::Poller;
 use super::sockets::Sockets;
-use super::{Shared, StartError};
+use super::{Shared, StartError, dial};
 use crate::base::{ShardId, Time};
 use crate::front::Shortage;
 use crate::shard::{Effects, Setup, Shard};
@@ -119,6 +119,9 @@ impl Driver {
         for (ticket, answer) in self.effects.answers.drain(..) {
             self.operators.remove(ticket as usize).send(answer).ok();
         }
+        for (ticket, server) in self.effects.dials.drain(..) {
+            dial::start(&self.shared, self.mailbox.clone(), ticket, server);
+        }
         self.effects.jobs.drain(..).for_each(|job| self.files.start(job));
         self.effects.sockets.drain(..).for_each(|slot| self.sockets.serve(slot, &mut self.shard));
 
@@ -138,6 +141,13 @@ impl Driver {
             Envelope::Accepted(socket, ends, tls) => {
                 let slot = self.shard.accept(ends, now);
                 self.sockets.add(slot, socket, tls, &self.poller, &mut self.shard);
+            }
+            Envelope::Dialled(ticket, outcome) => {
+                let slot =
+                    self.shard.dialled(ticket, outcome.as_ref().map(drop).map_err(|it| &**it), now);
+                if let (Some(slot), Ok((socket, tls))) = (slot, outcome) {
+                    self.sockets.add(slot, socket, tls, &self.poller, &mut self.shard);
+                }
             }
             Envelope::Shortage(shortage) => {
                 self.rest.is_forced = shortage == Some(Shortage::Memory);

@@ -102,7 +102,8 @@ pub fn accept_all(listener: &Socket, tls: Option<Arc<Tls>>, shared: &Shared) {
                 if let (Ok(()), Some(peer), Some(local), Ok(session)) =
                     (socket.set_tcp_nodelay(true), peer.as_socket(), local, session.transpose())
                 {
-                    let (ends, session) = (Ends { peer, local }, session.map(Box::new));
+                    let (ends, session) =
+                        (Ends { peer, local }, session.map(|it| Box::new(it.into())));
                     shared.send(shard, Envelope::Accepted(socket, ends, session));
                 }
             }

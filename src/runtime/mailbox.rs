@@ -9,8 +9,10 @@ use crossbeam::queue::SegQueue;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::oneshot;
 
+use super::dial::Dialled;
 use crate::base::{ChannelId, Refusal};
 use crate::front::{Ends, Shortage};
+use crate::links::Ticket;
 use crate::mail::{Answer, Parcel, Post};
 use crate::shard::Shard;
 use crate::store::Done;
@@ -27,7 +29,8 @@ pub struct Mailbox {
 pub enum Envelope {
     Parcel(Parcel),
     Done(Done),
-    Accepted(socket2::Socket, Ends, Option<Box<rustls::ServerConnection>>),
+    Accepted(socket2::Socket, Ends, Option<Box<rustls::Connection>>),
+    Dialled(Ticket, Result<Dialled, String>),
     Shortage(Option<Shortage>),
     Visit(Box<dyn FnOnce(&mut Shard) + Send>),
     /// An operator's.

@@ -1,6 +1,7 @@
 //! Threads, sockets, files and the clock. This is the only layer that names glommio.
 
 mod data_dir;
+mod dial;
 mod driver;
 mod files;
 mod listener;
@@ -30,6 +31,7 @@ use crate::config::Config;
 use crate::shard::Setup;
 use crate::store::{self, Job, RecoveryError};
 use crate::topology::Logins;
+use dial::Dialler;
 use mailbox::{Envelope, Mailbox};
 use monitor::Monitor;
 use reserve::Reserve;
@@ -39,7 +41,7 @@ pub use data_dir::{DataDir, with_ctl_socket};
 pub use listener::{Port, Protocol};
 pub use monitor::Resources;
 pub use shards::Shards;
-pub use tls::{Tls, cryptography};
+pub use tls::{Tls, client_config, cryptography};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -90,6 +92,7 @@ struct Shared {
     reserve: Reserve,
     logins: Arc<Logins>,
     news: News,
+    dialler: Dialler,
     sockets_allowed: usize,
 }
 
@@ -224,6 +227,7 @@ fn start_shards(
         reserve,
         logins,
         news,
+        dialler: Dialler::default(),
         sockets_allowed,
     });
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
-use rustls::ServerConnection;
+use rustls::Connection;
 use smallvec::SmallVec;
 
 use super::poller::{Poller, Readiness};
@@ -59,7 +59,7 @@ impl Sockets {
         &mut self,
         slot: usize,
         socket: socket2::Socket,
-        tls: Option<Box<ServerConnection>>,
+        tls: Option<Box<Connection>>,
         poller: &Poller,
         shard: &mut Shard,
     ) {

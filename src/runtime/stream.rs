@@ -5,12 +5,12 @@ use std::net::Shutdown;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, send, sendmsg};
-use rustls::ServerConnection;
+use rustls::Connection;
 use socket2::Socket;
 
 pub struct Stream {
     pub wire: Wire,
-    pub tls: Option<Box<ServerConnection>>,
+    pub tls: Option<Box<Connection>>,
 }
 
 pub struct Wire {
@@ -28,7 +28,7 @@ const RECORD_MAX: usize = 19 << 10;
 const ENCRYPTED_AT_ONCE: usize = 256 << 10;
 
 impl Stream {
-    pub fn new(socket: Socket, mut tls: Option<Box<ServerConnection>>) -> Self {
+    pub fn new(socket: Socket, mut tls: Option<Box<Connection>>) -> Self {
         tls.iter_mut().for_each(|tls| tls.set_buffer_limit(Some(ENCRYPTED_AT_ONCE)));
         Self { wire: Wire { socket, is_watched: false, is_full: false, is_ending: false }, tls }
     }
@@ -108,7 +108,7 @@ impl Write for Wire {
 
 /// `None` if the client has said that nothing more will come.
 fn decrypt(
-    tls: &mut ServerConnection,
+    tls: &mut Connection,
     mut encrypted: &[u8],
     buffer: &mut [u8],
 ) -> io::Result<Option<usize>> {

@@ -1,5 +1,6 @@
 //! The broker's certificates, and what a client's certificate says.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, RwLock};
@@ -8,7 +9,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use rustls::{ClientConfig, CommonState, RootCertStore, ServerConfig};
 use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::parse_x509_certificate;
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
@@ -16,6 +17,7 @@ use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 use super::StartError;
 use crate::config::{LoginFrom, TlsSettings};
 use crate::front::{Certificate, Security};
+use crate::links::ClientTls;
 
 #[derive(Debug)]
 pub struct Tls {
@@ -62,8 +64,32 @@ pub fn cryptography() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// For connecting to a server, whose certificate is always checked.
+pub fn client_config(
+    settings: &ClientTls,
+) -> Result<Arc<ClientConfig>, Box<dyn Error + Send + Sync>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &settings.ca_file {
+        Some(file) => certificates("the CA file", file)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err("there is no certificate to trust".into());
+    }
+    let builder = ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    Ok(Arc::new(match (&settings.certificate_file, &settings.key_file) {
+        (Some(chain), Some(key)) => builder.with_client_auth_cert(
+            certificates("certfile", chain)?,
+            private_key("keyfile", key)?,
+        )?,
+        _ => builder.with_no_client_auth(),
+    }))
+}
+
 /// For a session whose handshake is over.
-pub(super) fn describe(session: &ServerConnection, login_from: LoginFrom) -> Security {
+pub(super) fn describe(session: &CommonState, login_from: LoginFrom) -> Security {
     let own = session.peer_certificates().and_then(<[_]>::first);
     let certificate = own.and_then(|der| parse_x509_certificate(der).ok()).map(|(_, parsed)| {
         let subject = distinguished(parsed.subject());
@@ -91,11 +117,7 @@ fn load(settings: &TlsSettings) -> Result<Option<Loaded>, StartError> {
     let chain = certificates("tls.certificate", chain_file)?;
     let (_, own) =
         parse_x509_certificate(&chain[0]).map_err(unusable("tls.certificate", chain_file))?;
-    // The parser's own errors may quote the file.
-    let key = std::fs::read(key_file).map_err(unusable("tls.key", key_file))?;
-    let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "it holds no unencrypted key in PEM");
-    let key = key.map_err(unusable("tls.key", key_file))?;
-    let provider = cryptography();
+    let (key, provider) = (private_key("tls.key", key_file)?, cryptography());
     let serve = |clients| {
         let builder = ServerConfig::builder_with_provider(provider.clone());
         let builder = builder.with_safe_default_protocol_versions().expect("ring has them all");
@@ -118,6 +140,13 @@ fn load(settings: &TlsSettings) -> Result<Option<Loaded>, StartError> {
         amqp = serve(clients.build().map_err(unusable("tls.client_ca", file))?)?;
     }
     Ok(Some(Loaded { amqp, http, expires: own.validity().not_after.timestamp() }))
+}
+
+fn private_key(setting: &'static str, file: &Path) -> Result<PrivateKeyDer<'static>, StartError> {
+    // The parser's own errors may quote the file.
+    let key = std::fs::read(file).map_err(unusable(setting, file))?;
+    let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "it holds no unencrypted key in PEM");
+    key.map_err(unusable(setting, file))
 }
 
 /// Returns at least one.

@@ -1,12 +1,13 @@
 //! A shard's connections, and which of them need attention.
 
 use std::collections::VecDeque;
+use std::io::Write;
 
 use slab::Slab;
 
 use crate::amqp091::Amqp091;
 use crate::base::{ChannelId, ConnectionId, Refusal, Time, Timers};
-use crate::front::{Connection, Context, Ends, Run};
+use crate::front::{Connection, Context, Ends, Run, Socket};
 use crate::mail::{Answer, Notice};
 
 #[derive(Debug, Default)]
@@ -79,6 +80,33 @@ impl Connections {
 
     pub fn has(&self, id: ConnectionId) -> bool {
         self.slots.get(id.slot as usize).is_some_and(|entry| entry.id == id)
+    }
+
+    pub fn id(&self, slot: usize) -> ConnectionId {
+        self.slots[slot].id
+    }
+
+    /// As `update`, for one that may have gone.
+    pub fn touch(&mut self, id: ConnectionId) -> Option<&mut dyn Connection> {
+        self.has(id).then(|| {
+            self.update(id.slot as usize, |_| {});
+            &mut *self.slots[id.slot as usize].connection
+        })
+    }
+
+    /// Has one slot read the output of another, if it wants input.
+    pub fn pipe(&mut self, from: usize, to: usize, cx: &mut Context) {
+        let (writer, reader) = self.slots.get2_mut(from, to).expect("a pipe has two ends");
+        let (output, mut len) = (writer.connection.output(), 0);
+        if output.is_empty() || reader.connection.socket() != Socket::Read {
+            return;
+        }
+        reader.connection.read(cx, &mut |mut buffer| {
+            len = output.slices().map(|slice| buffer.write(slice).unwrap_or(0)).sum();
+            len
+        });
+        self.update(to, |_| {});
+        self.wrote(from, len, cx);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,6 +5,7 @@
 
 mod connections;
 mod footprint;
+mod linking;
 mod operator;
 mod registrar;
 mod setup;
@@ -14,11 +15,13 @@ use std::sync::Arc;
 
 use crate::base::{Refusal, ShardId, Time};
 use crate::front::{Churn, Connection, Context, Ends, Security, Shortage};
+use crate::links::{Server, Ticket};
 use crate::mail::{Answer, Notice, Parcel, Request, WRITER_SHARD};
 use crate::queue::Host;
 use crate::store::{Done, Job};
 use crate::topology::Change;
 use connections::Connections;
+use linking::Linking;
 use registrar::Registrar;
 
 pub use operator::Counts;
@@ -29,6 +32,7 @@ pub struct Shard {
     cx: Context,
     connections: Connections,
     host: Host,
+    linking: Linking,
     /// On one shard only.
     registrar: Option<Box<Registrar>>,
     /// How many batches of changes this shard's topology has had.
@@ -58,6 +62,8 @@ pub struct Effects {
     pub jobs: Vec<Job>,
     /// The connections that may have output, or want something else of their sockets.
     pub sockets: Vec<usize>,
+    /// Connections that links want. Each is answered with `dialled`.
+    pub dials: Vec<(Ticket, Server)>,
     /// For whoever keeps a copy of the topology for operators. Only the writer's shard has any.
     pub news: Vec<Arc<[Change]>>,
     /// Answers to operators, by ticket.
@@ -135,6 +141,7 @@ impl Shard {
                 break;
             }
         }
+        self.run_links(&mut effects.dials);
         self.flush(effects);
     }
 
@@ -148,6 +155,7 @@ impl Shard {
         self.connections
             .deadline()
             .min(self.host.deadline())
+            .min(self.linking.links.deadline(&self.cx))
             .min(definitions.unwrap_or(Time::NEVER))
     }
 
@@ -159,11 +167,12 @@ impl Shard {
     /// The first step of a clean stop.
     pub fn close_connections(&mut self) {
         self.connections.update_all(|connection| connection.shut_down(&mut self.cx));
+        self.linking.links.shut_down(&mut self.cx);
     }
 
     /// Whether the first step is over, and its mail has gone.
     pub fn is_deserted(&self) -> bool {
-        self.connections.is_empty() && self.cx.post.is_empty()
+        self.connections.is_empty() && self.linking.links.is_empty() && self.cx.post.is_empty()
     }
 
     /// The second step, once every shard is deserted.
@@ -204,7 +213,10 @@ impl Shard {
             match request {
                 Request::Publish(publish) => host.publish(publish, post),
                 Request::Settle(settlement) => host.settle(&settlement),
-                Request::Ask { from, queue, ask } => host.ask(from, queue, ask, post),
+                Request::Ask { from, queue, ask } => {
+                    self.linking.links.heed(queue, &mut self.cx.stirred_links);
+                    host.ask(from, queue, ask, post)
+                }
                 Request::Credit { connection, weight } => host.credit(connection, weight, post),
                 Request::Disconnected(connection) => host.disconnected(connection),
                 Request::Barrier(from) => host.barrier(from),
@@ -273,6 +285,7 @@ impl Shard {
             }
             _ => {}
         }
+        self.linking.links.observe(change, &mut self.cx);
         let undoing = self.cx.topology.apply(change);
         let (old, new, home) = (undoing.queue(), change.queue(), self.cx.post.home);
         match (old, new) {
@@ -306,6 +319,7 @@ impl Shard {
             registrar.flush(self.cx.now, &mut effects.jobs);
         }
         self.connections.end_turn(&mut self.cx, &mut effects.sockets);
+        self.serve_pipes(&mut effects.sockets);
         effects.news = std::mem::take(&mut self.news);
         effects.answers.append(&mut self.connections.answers);
         self.cx.post.pack(self.version, &mut effects.parcels);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::linking::Linking;
 use super::registrar::Registrar;
 use super::{Phase, Shard};
 use crate::base::{HashMap, ShardId, Tally, Time};
@@ -108,6 +109,7 @@ impl Setup {
             Box::new(Registrar::new(writer, log, *shards))
         });
         Shard {
+            linking: Linking::new(*shards, &cx),
             cx,
             host,
             news: registrar.iter().map(|_| definitions[..].into()).collect(),

@@ -1,11 +1,11 @@
 //! Permissions: what a user may do in a vhost, over any protocol.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::policy::ALTERNATE_EXCHANGE;
-use super::{Binding, Order, Pattern, Vhost};
+use super::{BROKER, Binding, Order, Pattern, Vhost};
 use crate::base::{Kind, Name, Refusal, Right};
 use crate::message::{Message, TableBuf, Value};
 use crate::routing::ExchangeType;
@@ -62,7 +62,7 @@ impl Vhost {
             Right::Read => &permission.read,
         });
         let name = if kind == Kind::Exchange && name.is_empty() { DEFAULT_EXCHANGE } else { name };
-        match pattern.is_some_and(|pattern| allows(pattern, name)) {
+        match pattern.is_some_and(|pattern| allows(pattern, name)) || &**user == BROKER {
             true => Ok(()),
             false => {
                 Err(Refusal::Forbidden { right, to: self.subject(kind, name), user: user.clone() })
@@ -106,7 +106,8 @@ impl Vhost {
 
     /// Whether none of the user's publishes needs a check.
     pub fn permits_any_publish(&self, user: &Name) -> bool {
-        self.permissions.get(user).is_some_and(|permission| permission.write.matches_everything())
+        let writes_all = |permission: &Arc<Permission>| permission.write.matches_everything();
+        (self.permissions.get(user).is_some_and(writes_all) || &**user == BROKER)
             && !self.topic_permissions.contains_key(user)
     }
 

@@ -1,9 +1,10 @@
 //! The writer's rules for vhosts, users, permissions, limits and policies.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::writer::{Scope, Writer};
-use super::{Change, Edit, Outcome, Policy};
+use super::{Change, Edit, Outcome, Policy, Vhost};
 use crate::base::Refusal;
 
 impl Writer {
@@ -51,7 +52,7 @@ impl Scope<'_> {
                     .or_default()
                     .extend(old.into_iter().chain(new.clone()));
             }
-            Edit::Limit(..) => {}
+            Edit::Limit(..) | Edit::Parameter(..) => {}
             _ => unreachable!("exchanges, queues and bindings change by order"),
         }
         Ok(self.edit(edit))
@@ -61,6 +62,11 @@ impl Scope<'_> {
     pub(super) fn apply_policies(&mut self, changed: &[Arc<Policy>]) {
         let vhost = self.vhost();
         let is_touched = |name: &str, kind| changed.iter().any(|policy| policy.fits(name, kind));
+        let sharded = |vhost: &Vhost| -> BTreeSet<_> {
+            let sharded = vhost.exchanges().filter(|it| it.sharding().is_some());
+            sharded.filter(|it| is_touched(&it.name, None)).map(|it| it.name.clone()).collect()
+        };
+        let were_sharded = sharded(vhost);
         let queues = vhost.queues().filter(|it| {
             is_touched(&it.name, Some(it.kind())) && it.policies != vhost.policies_of_queue(it)
         });
@@ -77,6 +83,7 @@ impl Scope<'_> {
         });
         let edits: Vec<_> = queues.chain(exchanges).collect();
         edits.into_iter().for_each(|edit| self.imply(edit));
+        sharded(self.vhost()).union(&were_sharded).for_each(|exchange| self.reshard(exchange));
     }
 
     /// For a vhost that is to be deleted.

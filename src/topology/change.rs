@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeSpec, Permission, Policy, PolicyKind, QueueSpec, TopicPermission, User,
-    VhostSpec,
+    Binding, Component, ExchangeSpec, Permission, Policy, PolicyKind, QueueSpec, TopicPermission,
+    User, VhostSpec,
 };
 use crate::base::Name;
 
@@ -32,8 +32,14 @@ pub enum Edit {
     Unbind(Arc<Binding>),
     Policy(PolicyKind, Name, Option<Arc<Policy>>),
     Permission(Name, Option<Arc<Permission>>),
-    TopicPermission { user: Name, exchange: Name, to: Option<Arc<TopicPermission>> },
+    TopicPermission {
+        user: Name,
+        exchange: Name,
+        to: Option<Arc<TopicPermission>>,
+    },
     Limit(Limit, Option<usize>),
+    /// As JSON.
+    Parameter(Component, Name, Option<Arc<str>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -84,6 +90,7 @@ impl Change {
                         | Permission(_, None)
                         | TopicPermission { to: None, .. }
                         | Limit(_, None)
+                        | Parameter(.., None)
                 )
         )
     }

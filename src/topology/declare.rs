@@ -55,6 +55,7 @@ impl Scope<'_> {
             self.add_queue(QueueDeclaration { name, durable: spec.durable, ..Default::default() });
         }
         self.vhost().govern_exchange(&mut spec);
+        self.shard_later(&spec);
         Ok(self.edit(Edit::Exchange(spec.name.clone(), Some(Arc::new(spec)))))
     }
 
@@ -115,6 +116,7 @@ impl Scope<'_> {
         let QueueDeclaration { name, durable, exclusive, auto_delete, arguments, by, .. } = queue;
         let mut spec = QueueSpec {
             id: self.writer.new_id(),
+            shard: self.writer.home_for(&name),
             vhost: self.vhost().name.clone(),
             name,
             durable,
@@ -123,7 +125,6 @@ impl Scope<'_> {
             first_arguments: None,
             is_paused: false,
             owner: by.filter(|_| exclusive),
-            shard: self.writer.emptiest_shard(),
             policies: Default::default(),
             keeps_all: false,
         };

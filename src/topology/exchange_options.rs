@@ -4,7 +4,7 @@ use super::policy::ALTERNATE_EXCHANGE;
 use super::{Arguments, ExchangeSpec};
 use crate::base::{Name, Refusal};
 use crate::message::{TableBuf, Value};
-use crate::routing::{ExchangeType, HashSource};
+use crate::routing::{ExchangeType, Fence, HashSource};
 
 const KNOWN: [&str; 4] = [ALTERNATE_EXCHANGE, DELAYED_TYPE, "hash-header", "hash-property"];
 const DELAYED_TYPE: &str = "x-delayed-type";
@@ -22,6 +22,9 @@ impl ExchangeSpec {
             ExchangeType::ConsistentHash => HashSource::parse(arguments.table)
                 .map(drop)
                 .map_err(|(argument, reason)| arguments.invalid(argument, reason)),
+            ExchangeType::FederationUpstream => Fence::parse(arguments.table)
+                .map(drop)
+                .map_err(|argument| arguments.invalid(argument, "expected an integer")),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{GUEST, Topology, User};
+use super::{BROKER, GUEST, Topology, User};
 use crate::base::{Name, Time};
 
 /// All threads share one. Each address and user has a debt, which a failure raises and time pays
@@ -57,6 +57,7 @@ impl Logins {
         let paid_off_at = Time(debt.load(Relaxed)).max(now);
         let reason = match (topology.accounts.get(name).map(|account| &account.user), proof) {
             (None, _) => "no such user",
+            _ if &**name == BROKER => "that name is reserved",
             (Some(user), Proof::Password(given)) if !user.password.admits(given) => {
                 "wrong password"
             }

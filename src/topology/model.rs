@@ -7,7 +7,9 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::change::set;
-use super::{Change, Edit, GUEST, Limits, Password, Permission, QueueSpec, User, Vhost, VhostSpec};
+use super::{
+    Change, Edit, GUEST, Limits, Password, Permission, QueueSpec, User, Vhost, VhostSpec, sharding,
+};
 use crate::base::{Name, Refusal, ShardId};
 use crate::config::Access;
 
@@ -33,6 +35,7 @@ pub struct Account {
 pub const DEFAULT_VHOST: &str = "/";
 /// The global parameter that tells one broker's data from another's.
 pub const CLUSTER_ID: &str = "internal_cluster_id";
+pub const CLUSTER_NAME: &str = "cluster_name";
 
 impl Topology {
     /// What a new broker starts with. Definitions that are to be imported bring their own users.
@@ -79,8 +82,8 @@ impl Topology {
                     Edit::Exchange(_, Some(spec)) => vhost.govern_exchange(Arc::make_mut(spec)),
                     Edit::Queue(_, Some(spec)) => {
                         let spec = Arc::make_mut(spec);
-                        (spec.vhost, spec.shard) =
-                            (vhost.name.clone(), homes.next().unwrap_or_default());
+                        let home = sharding::home(&spec.name, shards).or_else(|| homes.next());
+                        (spec.vhost, spec.shard) = (vhost.name.clone(), home.unwrap_or_default());
                         vhost.govern_queue(spec);
                     }
                     _ => {}
@@ -109,6 +112,12 @@ impl Topology {
                 None => change.clone(),
             },
         }
+    }
+
+    /// What other brokers know this one by. Unlike a host's name, the id is unique and lasts.
+    pub fn cluster_name(&self) -> Name {
+        let text = |key: &str| serde_json::from_str(self.globals.get(key.as_bytes())?).ok();
+        text(CLUSTER_NAME).or_else(|| text(CLUSTER_ID)).unwrap_or_default()
     }
 
     pub fn vhost_key(&self, name: &str) -> Result<VhostKey, Refusal> {

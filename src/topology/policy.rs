@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ExchangeSpec, Pattern, QueueSpec, QueueType, Vhost, age, queue_options};
+use super::sharding::Sharding;
+use super::{ExchangeSpec, Pattern, QueueSpec, QueueType, Upstreams, Vhost, age, queue_options};
 use crate::base::{Name, Refusal};
 use crate::message::{Table, TableBuf, Value};
 
@@ -85,6 +86,7 @@ impl Policy {
                 _ if kind == PolicyKind::Operator && !is_for_operators => {
                     "is not a recognised operator policy setting"
                 }
+                _ if Upstreams::KEYS.contains(&key) || Sharding::KEYS.contains(&key) => continue,
                 ALTERNATE_EXCHANGE if value.text().is_some_and(|name| name.len() <= 255) => {
                     continue;
                 }
@@ -94,6 +96,8 @@ impl Policy {
             };
             return Err(Refusal::Invalid(format!("{key} {reason}")));
         }
+        Upstreams::read(definition)?;
+        Sharding::read(definition)?;
         queue_options::check_policy(as_arguments(definition, |_| true).table())
     }
 

@@ -11,6 +11,8 @@ use crate::base::Tally;
 
 /// Its password is well known, so it logs in only from this machine.
 pub const GUEST: &str = "guest";
+/// Whom a link acts as in its own broker, unless it names a user. Nobody can log in as this.
+pub const BROKER: &str = "(broker)";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct User {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::change::set;
 use super::exchange_options::is_waiting_room;
 use super::{
-    Binding, Destination, Edit, ExchangeSpec, Limits, Permission, Policy, PolicyKind, QueueSpec,
-    TopicPermission, VhostSpec,
+    Binding, Component, Destination, Edit, ExchangeSpec, Limits, Permission, Policy, PolicyKind,
+    QueueSpec, TopicPermission, VhostSpec,
 };
 use crate::base::{ConnectionId, IndexMap, Kind, Name, QueueRef, Refusal, Subject};
 use crate::routing::{ExchangeType, Matcher};
@@ -22,6 +22,8 @@ pub struct Vhost {
     /// By user and exchange.
     pub topic_permissions: BTreeMap<Name, BTreeMap<Name, Arc<TopicPermission>>>,
     pub policies: BTreeMap<(PolicyKind, Name), Arc<Policy>>,
+    /// Each as JSON.
+    pub parameters: BTreeMap<(Component, Name), Arc<str>>,
     pub(super) exchanges: IndexMap<Name, Exchange>,
     pub(super) queues: IndexMap<Name, Queue>,
     pub(super) default_flow: Flow,
@@ -139,6 +141,7 @@ impl Vhost {
             permissions: BTreeMap::new(),
             topic_permissions: BTreeMap::new(),
             policies: BTreeMap::new(),
+            parameters: BTreeMap::new(),
             exchanges: IndexMap::default(),
             queues: IndexMap::default(),
             default_flow: Flow::default(),
@@ -179,6 +182,10 @@ impl Vhost {
                 }
                 Edit::TopicPermission { user, exchange, to }
             }
+            Edit::Parameter(component, name, to) => {
+                let old = set(&mut self.parameters, &(component, name.clone()), &to);
+                Edit::Parameter(component, name, old)
+            }
             Edit::Limit(limit, to) => Edit::Limit(limit, set(&mut self.limits, &limit, &to)),
         }
     }
@@ -202,7 +209,9 @@ impl Vhost {
         });
         let policies = (self.policies.iter())
             .map(|((kind, name), to)| Edit::Policy(*kind, name.clone(), Some(to.clone())));
-        (limits.chain(permissions).chain(topics).chain(policies))
+        let parameters = (self.parameters.iter())
+            .map(|((of, name), to)| Edit::Parameter(*of, name.clone(), Some(to.clone())));
+        (limits.chain(permissions).chain(topics).chain(policies).chain(parameters))
             .chain(self.exchanges().map(|it| Edit::Exchange(it.name.clone(), Some(it.clone()))))
             .chain(self.queues().map(|it| Edit::Queue(it.name.clone(), Some(it.clone()))))
             .chain(self.bindings().cloned().map(Edit::Bind))

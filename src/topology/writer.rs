@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Change, Command, Edit, Outcome, Policy, Topology, Vhost, VhostKey};
+use super::{Change, Command, Edit, Outcome, Policy, Topology, Vhost, VhostKey, sharding};
 use crate::base::{ConnectionId, Name, QueueId, Refusal, ShardId};
 
 /// Its model runs ahead of the shards', which see a change only once it is durable.
@@ -74,6 +74,10 @@ impl Writer {
         let existed = undoing.is_put();
         self.made.push((change, must_be_stored, undoing));
         existed
+    }
+
+    pub(super) fn home_for(&self, queue: &str) -> ShardId {
+        sharding::home(queue, self.queues_on_shard.len()).unwrap_or_else(|| self.emptiest_shard())
     }
 
     pub(super) fn emptiest_shard(&self) -> ShardId {

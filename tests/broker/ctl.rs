@@ -469,7 +469,7 @@ fn what_cannot_work_is_refused_in_one_line() {
     refused("status --url http://ann:pw@127.0.0.1:0", "no user or password");
     refused("status --url http://127.0.0.1:port", "HOST:PORT");
     refused("status --url http://127.0.0.1:0 --ca-file ca.pem", "https");
-    refused("status --url https://127.0.0.1:0 --ca-file ca.pem", "cannot read ca.pem");
+    refused("status --url https://127.0.0.1:0 --ca-file ca.pem", "cannot use \"ca.pem\"");
 }
 
 #[test]

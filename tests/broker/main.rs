@@ -5,6 +5,7 @@
 //! - `LEVERET_TEST_BROKER=host:port` aims the tests written with `on_any_broker` at a running
 //!   RabbitMQ and skips the others. Each test makes and deletes a virtual host of its own, as
 //!   `guest`, through the management API, which must listen 10000 above the AMQP port.
+//!   The tests in `links` then join that RabbitMQ to a Leveret; `make links` starts one for them.
 //! - `LEVERET_KILLS=200` lengthens the tests in `kills`, and `LEVERET_TEST_SEED` varies them.
 //! - `LEVERET_QUEUES` and `LEVERET_CONNECTIONS` size the tests in `scale`.
 
@@ -25,6 +26,7 @@ mod installing;
 mod kills;
 mod lapin_client;
 mod limits;
+mod links;
 mod management;
 mod overload;
 mod publishing;

@@ -86,6 +86,34 @@ fn a_client_needs_a_certificate_of_the_authority_unless_that_is_optional() {
 }
 
 #[test]
+fn a_link_checks_the_servers_certificate_and_can_log_in_with_its_own() {
+    let (site, stranger) = (Site::new(), Site::new());
+    site.on_leveret(&[&site.client_ca(), "tls.login_from=common_name"], |far| {
+        let (near, address) = (Broker::start(2, &[]), far.process.announced("amqps"));
+        far.admit("broker", "", [".*"; 3]);
+        far.fill("jobs", ["sealed".repeat(50_000)]);
+        let [certificate, key] = ["certificate.pem", "key.pem"].map(|file| site.path(file));
+        let pull = |trusting: &Site, name: &str| {
+            let login = format!("certfile={certificate}&keyfile={key}&auth_mechanism=external");
+            let trust =
+                format!("cacertfile={}&server_name_indication={name}", trusting.path("ca.pem"));
+            let uri = format!("amqps://{address}?{login}&{trust}");
+            near.shovel([&uri, "amqp://"], json!({"src-queue": "jobs", "dest-queue": "done"}));
+        };
+
+        for (trusting, name) in [(&stranger, "localhost"), (&site, "elsewhere")] {
+            pull(trusting, name);
+            let status = near.await_shovel(json!({"state": "terminated", "forwarded": 0}));
+            assert!(status["reason"].as_str().unwrap().contains("certificate"), "{status}");
+        }
+        pull(&site, "localhost");
+
+        near.await_shovel(json!({"state": "running", "forwarded": 1}));
+        assert!(near.connect().drain("done") == ["sealed".repeat(50_000)]);
+    });
+}
+
+#[test]
 fn sighup_takes_a_new_certificate_and_survives_a_bad_one() {
     let (site, successor) = (Site::new(), authority());
     site.on_leveret(&[], |broker| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use amq_protocol::protocol::basic::{self, AMQPMethod};
 use amq_protocol::protocol::channel;
 
+use super::sharded::Goal;
 use super::{Channel, Mode, NOT_FOR_BROKERS, Then};
 use crate::amqp091::method::{self, Method};
 use crate::base::{ChannelId, HashMap, IndexMap, Kind, Name, QueueRef, Refusal, Right};
@@ -74,6 +75,11 @@ impl Consumers {
         len
     }
 
+    /// For one that its queue has not taken.
+    pub fn withdraw(&mut self, id: ConsumerId) {
+        self.remove(id);
+    }
+
     fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
         let consumer = self.by_id.swap_remove(&id)?;
         self.by_tag.remove(&consumer.about.tag);
@@ -112,9 +118,15 @@ impl Channel {
                 cx.post.command(Some(self.id), Command::In(peer.profile.vhost.clone(), order));
                 self.wait(1, consume.nowait, Then::ConsumeReplies(consume));
             }
+            AMQPMethod::Consume(consume)
+                if let Some(name) = self.sharded(&consume.queue, peer, cx) =>
+            {
+                let nowait = consume.nowait;
+                self.search(name, Goal::consume(consume), nowait, peer, cx)?;
+            }
             AMQPMethod::Consume(consume) => {
                 let spec = self.find_queue(&consume.queue, Some(Right::Read), peer, cx)?;
-                self.consume(consume, &spec, peer, cx)?;
+                self.consume(consume, &spec, Ask::Consume, peer, cx)?;
             }
             AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
                 let Some(&consumer) = self.consumers.by_tag.get(consumer_tag.as_str().as_bytes())
@@ -126,12 +138,12 @@ impl Channel {
                 cx.post.ask(Some(self.id), queue, Ask::Cancel { consumer, keep_queue: false });
                 self.wait(1, nowait, Then::Cancel(consumer));
             }
+            AMQPMethod::Get(get) if let Some(name) = self.sharded(&get.queue, peer, cx) => {
+                self.search(name, Goal::Get { no_ack: get.no_ack }, false, peer, cx)?;
+            }
             AMQPMethod::Get(get) => {
                 let spec = self.find_queue(&get.queue, Some(Right::Read), peer, cx)?;
-                let queue = spec.reference();
-                self.note_source(queue, peer);
-                cx.post.ask(Some(self.id), queue, Ask::Get { no_ack: get.no_ack });
-                self.wait(1, false, Then::Get(spec.name.clone()));
+                self.get(&spec, get.no_ack, peer, cx);
             }
             AMQPMethod::Recover(basic::Recover { requeue: true }) => {
                 self.recover(cx);
@@ -215,7 +227,8 @@ impl Channel {
         peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        self.consumers.replies = Some((self.consume(consume, spec, peer, cx)?, spec.name.clone()));
+        self.consumers.replies =
+            Some((self.consume(consume, spec, Ask::Consume, peer, cx)?, spec.name.clone()));
         Ok(())
     }
 
@@ -291,10 +304,24 @@ impl Channel {
         answers
     }
 
-    fn consume(
+    pub(super) fn get(
+        &mut self,
+        spec: &QueueSpec,
+        no_ack: bool,
+        peer: &mut Peer,
+        cx: &mut Context,
+    ) {
+        let queue = spec.reference();
+        self.note_source(queue, peer);
+        cx.post.ask(Some(self.id), queue, Ask::Get { no_ack });
+        self.wait(1, false, Then::Get(spec.name.clone()));
+    }
+
+    pub(super) fn consume(
         &mut self,
         consume: basic::Consume,
         spec: &Arc<QueueSpec>,
+        ask: impl FnOnce(Box<Subscription>) -> Ask,
         peer: &mut Peer,
         cx: &mut Context,
     ) -> Result<ConsumerId, Refusal> {
@@ -330,7 +357,7 @@ impl Channel {
         peer.owe(queue.shard, 0);
         let subscription =
             Subscription { id, channel: self.id, no_ack, exclusive, arguments, terms };
-        cx.post.ask(Some(self.id), queue, Ask::Consume(Box::new(subscription)));
+        cx.post.ask(Some(self.id), queue, ask(Box::new(subscription)));
         self.wait(1, nowait, Then::Consume(spec.name.clone(), id));
         Ok(id)
     }

@@ -77,6 +77,9 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Refusal> {
         use queue::AMQPMethod::*;
+        if self.intercept(&method, peer, cx)? {
+            return Ok(());
+        }
         match method {
             // Spring AMQP asks this to learn whether direct reply-to works.
             Declare(queue::Declare { queue, nowait, .. }) if queue.as_str() == REPLY_TO => {
@@ -191,7 +194,7 @@ impl Channel {
     }
 
     /// An empty name stands for the queue that this channel declared last.
-    fn queue_name(&self, queue: &ShortString) -> Result<Name, Refusal> {
+    pub(super) fn queue_name(&self, queue: &ShortString) -> Result<Name, Refusal> {
         match queue.as_str() {
             "" => self.last_declared.clone().ok_or(Refusal::NoQueueDeclared),
             _ => Ok(name(queue)),

@@ -4,6 +4,7 @@ mod acks;
 mod consume;
 mod declare;
 mod publish;
+mod sharded;
 mod transaction;
 
 use amq_protocol::protocol::{AMQPClass, access, basic, channel, confirm};
@@ -22,6 +23,7 @@ use crate::topology::QueueDeclaration;
 use acks::Unacked;
 use consume::Consumers;
 use publish::Content;
+use sharded::Search;
 use transaction::Transaction;
 
 #[derive(Debug)]
@@ -57,6 +59,8 @@ struct Waiting {
     /// The client wants no reply.
     nowait: bool,
     then: Then,
+    /// There if the queue is one of a sharded exchange's, so that a no is not the end.
+    search: Option<Box<Search>>,
 }
 
 /// What to do with the last answer.
@@ -237,8 +241,13 @@ impl Channel {
             self.waiting = Some(waiting);
             return Ok(());
         }
-        let Waiting { nowait, then, .. } = *waiting;
-        self.finish(then, answer, nowait, peer, cx)
+        let Waiting { nowait, then, search, .. } = *waiting;
+        match (search, &answer) {
+            (Some(search), Answer::Counts { .. } | Answer::Empty | Answer::Gone) => {
+                self.search_on(search, (then, answer), nowait, peer, cx)
+            }
+            _ => self.finish(then, answer, nowait, peer, cx),
+        }
     }
 
     fn finish(
@@ -320,7 +329,7 @@ impl Channel {
     }
 
     fn wait(&mut self, answers: usize, nowait: bool, then: Then) {
-        self.waiting = Some(Box::new(Waiting { answers, nowait, then }));
+        self.waiting = Some(Box::new(Waiting { answers, nowait, then, search: None }));
     }
 
     fn reply_after(

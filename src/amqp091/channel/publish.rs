@@ -3,7 +3,9 @@
 use bytes::Bytes;
 
 use super::{Channel, Mode, Then};
-use crate::amqp091::frame::{ContentHeader, Frame, FrameType, PublishFlags, PublishMethod};
+use crate::amqp091::frame::{
+    ContentHeader, Frame, FrameType, PublishFlags, PublishMethod, whole_content,
+};
 use crate::base::{Event, QueueRef, Refusal};
 use crate::front::{Context, Peer, check_content};
 use crate::message::{Message, Parts, Traits};
@@ -212,27 +214,6 @@ impl Channel {
         properties.set_reply_to(self.consumers.reply_address().ok_or(refusal)?.as_bytes());
         Ok(message.rewritten(exchange, key, &properties))
     }
-}
-
-/// Takes a header and its whole body off the front, if they are there and the body is one frame.
-#[inline]
-fn whole_content<'a>(
-    rest: &mut &'a [u8],
-    channel: u16,
-    frame_max: usize,
-) -> Option<(ContentHeader<'a>, &'a [u8])> {
-    let mut after = *rest;
-    let mut next = |kind| {
-        let frame = Frame::read(&mut after, frame_max).ok()??;
-        (frame.kind == kind && frame.channel == channel).then_some(frame.payload)
-    };
-    let header = ContentHeader::parse(next(FrameType::Header)?).ok()?;
-    let body = match header.body_size {
-        0 => &header.properties[header.properties.len()..],
-        size => next(FrameType::Body).filter(|body| body.len() as u64 == size)?,
-    };
-    *rest = after;
-    Some((header, body))
 }
 
 #[inline]

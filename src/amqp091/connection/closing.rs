@@ -19,13 +19,17 @@ impl Amqp091 {
     /// The client has asked to.
     pub(super) fn close(&mut self, cx: &mut Context) {
         let from = self.peer.channel_zero();
-        let answers = self.release(Some(from), false, cx);
+        let answers = self.release(Some(from), self.is_stopping, cx);
         let answers = answers + self.peer.acked_on.sync(from, &mut cx.post);
         (self.state, self.expires) = (State::Releasing(answers + 1), Time::NEVER);
         self.count_down(cx);
     }
 
     pub(super) fn close_for_shutdown(&mut self, cx: &mut Context) {
+        if self.peer.profile.pipe.is_some() {
+            self.is_stopping = true;
+            return;
+        }
         match self.state {
             State::Greeting => self.vanish(cx),
             State::Handshake(_) | State::Judged { .. } | State::Open => {

@@ -5,6 +5,7 @@
 
 mod closing;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
@@ -39,6 +40,8 @@ pub struct Amqp091 {
     held_up: bool,
     /// It has been told `connection.blocked`, or would have been if it could hear it.
     blocked: bool,
+    /// The broker is stopping, so the link at the other end of its pipe is about to close it.
+    is_stopping: bool,
     heartbeat: Heartbeat,
     ack_check_due: Time,
     seats: Option<Seats>,
@@ -82,11 +85,19 @@ impl Amqp091 {
             stalled: false,
             held_up: false,
             blocked: false,
+            is_stopping: false,
             heartbeat: Heartbeat::new(Duration::ZERO, cx.now),
             ack_check_due: Time::NEVER,
             seats: None,
             octets: [0; 2],
         }
+    }
+
+    /// For a link of this broker.
+    pub fn piped(id: ConnectionId, cx: &Context) -> Self {
+        let mut connection = Self::new(id, Ends::default(), cx);
+        Arc::make_mut(&mut connection.peer.profile).pipe = Some(id);
+        connection
     }
 }
 
@@ -284,7 +295,7 @@ impl Amqp091 {
             return false;
         };
         if header == PROTOCOL_HEADER {
-            self.peer.output.method(0, handshake::start(&self.peer.profile));
+            self.peer.output.method(0, handshake::start(&self.peer.profile, cx));
             self.state = State::Handshake(Step::StartOk);
         } else {
             self.peer.output.raw(PROTOCOL_HEADER);

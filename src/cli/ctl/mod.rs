@@ -8,6 +8,7 @@ mod client;
 mod connections;
 mod definitions;
 mod limits;
+mod links;
 mod messages;
 mod output;
 mod policies;
@@ -25,7 +26,7 @@ use super::Outcome;
 
 pub use self::output::write_out;
 
-const SUBJECTS: [&[Verb]; 8] = [
+const SUBJECTS: [&[Verb]; 9] = [
     status::VERBS,
     topology::VERBS,
     messages::VERBS,
@@ -33,6 +34,7 @@ const SUBJECTS: [&[Verb]; 8] = [
     access::VERBS,
     limits::VERBS,
     policies::VERBS,
+    links::VERBS,
     definitions::VERBS,
 ];
 

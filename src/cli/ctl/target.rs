@@ -3,20 +3,18 @@
 use std::error::Error;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{env, fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::Uri;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::config::Config;
-use crate::runtime::with_ctl_socket;
+use crate::links::ClientTls;
+use crate::runtime::{client_config, with_ctl_socket};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -154,22 +152,7 @@ fn data_dir(named: &Option<PathBuf>) -> PathBuf {
     })
 }
 
-fn connector(ca_file: Option<String>) -> Result<TlsConnector, Box<dyn Error>> {
-    let certificates = match &ca_file {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| format!("cannot read {path}: {error}"))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        let place = ca_file.as_deref().unwrap_or("the system's store");
-        return Err(format!("there is no certificate to trust in {place}").into());
-    }
-    let config = ClientConfig::builder_with_provider(crate::runtime::cryptography())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok(Arc::new(config).into())
+fn connector(ca_file: Option<String>) -> Result<TlsConnector, String> {
+    let settings = ClientTls { ca_file: ca_file.map(PathBuf::from), ..ClientTls::default() };
+    client_config(&settings).map(Into::into).map_err(|error| error.to_string())
 }

@@ -1,6 +1,6 @@
 //! Access control, policies and the management API: one file for each area.
 
-mod kit;
+pub mod kit;
 
 mod bindings;
 mod browsing;

@@ -190,9 +190,14 @@ fn allocated_bytes(path: &Path) -> usize {
 }
 
 /// A virtual host on somebody else's broker. It goes when dropped, with all that is named after it.
-struct BorrowedVhost(Endpoint);
+pub struct BorrowedVhost(pub Endpoint);
 
 impl BorrowedVhost {
+    /// On the RabbitMQ that the tests are aimed at, if they are.
+    pub fn if_asked() -> Option<Self> {
+        env::var(EXTERNAL_BROKER).ok().map(|address| Self::create(&address))
+    }
+
     fn create(address: &str) -> Self {
         let amqp = address.to_socket_addrs().ok().and_then(|mut found| found.next());
         let amqp = amqp.unwrap_or_else(|| panic!("{EXTERNAL_BROKER} must be host:port"));

@@ -22,7 +22,8 @@ pub use amq_protocol::types::{AMQPValue, FieldTable};
 pub use serde_json::{Value, json};
 
 pub use self::broker::{
-    Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with, once_on_any_broker, only_leveret,
+    BorrowedVhost, Broker, Endpoint, on_any_broker, on_leveret, on_leveret_with,
+    once_on_any_broker, only_leveret,
 };
 pub use self::client::{Client, Closed};
 pub use self::drive::Fault;

@@ -1,0 +1,190 @@
+//! Which links there should be, what each should do, and where it should run.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::duty::INTERNAL_PURPOSE;
+use super::fields::{AckMode, Delay, Short, Uris};
+use super::{Shovel, Upstream, Uri};
+use crate::base::{Name, ShardId};
+use crate::config::Config;
+use crate::topology::{Component, ExchangeSpec, QueueSpec, QueueType, Topology, Vhost};
+
+/// What links are made for. A shovel has one, and an exchange or a queue one for each upstream.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub role: Role,
+    /// Empty for a shovel of the configuration file.
+    pub vhost: Name,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Shovel,
+    StaticShovel,
+    Exchange,
+    Queue,
+}
+
+/// Names a link. A shovel's has only its owner.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub owner: Owner,
+    pub upstream: Name,
+    /// The exchange or the queue upstream.
+    pub origin: Name,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Plan {
+    Shovel(Box<Shovel>),
+    Federation(Box<Upstream>),
+}
+
+/// What a plan says of the things that all links do.
+#[derive(Debug)]
+pub(super) struct Terms {
+    /// What its connections call themselves.
+    pub title: Name,
+    pub sources: Vec<Uri>,
+    pub targets: Vec<Uri>,
+    pub ack_mode: AckMode,
+    pub delay: Delay,
+    /// Where to publish, in place of where a message was published before.
+    pub exchange: Option<Name>,
+    pub routing_key: Option<Name>,
+    /// A message that reaches no queue means that the target queue has gone.
+    pub is_for_a_queue: bool,
+}
+
+/// Whether a link is this shard's to run.
+pub(super) fn runs_on(key: &Key, (home, shards): (ShardId, usize), topology: &Topology) -> bool {
+    match key.owner.queue(topology) {
+        // It has to see the queue's consumers.
+        Some(queue) => queue.shard == home,
+        None => key.hash() % shards as u64 == u64::from(home.0),
+    }
+}
+
+impl Owner {
+    pub(super) fn new(role: Role, vhost: &Name, name: &Name) -> Self {
+        Self { role, vhost: vhost.clone(), name: name.clone() }
+    }
+
+    pub(super) fn all(config: &Config, topology: &Topology) -> Vec<Self> {
+        let nowhere = Name::default();
+        let fixed = config
+            .shovels
+            .keys()
+            .map(|it| Self::new(Role::StaticShovel, &nowhere, &it.as_str().into()));
+        fixed.chain(topology.vhosts().flat_map(Self::all_in)).collect()
+    }
+
+    pub(super) fn all_in(vhost: &Vhost) -> impl Iterator<Item = Self> {
+        let shovels = vhost.parameters_of(Component::Shovel).map(|name| (Role::Shovel, name));
+        let exchanges = vhost.exchanges().filter(|it| it.policies.is_federated());
+        let queues = vhost.queues().filter(|it| it.policies.is_federated());
+        (shovels.chain(exchanges.map(|it| (Role::Exchange, &it.name))))
+            .chain(queues.map(|it| (Role::Queue, &it.name)))
+            .map(|(role, name)| Self::new(role, &vhost.name, name))
+    }
+
+    /// The links that it should have, on whichever shards. Definitions were checked when set.
+    pub(super) fn plans(&self, config: &Config, topology: &Topology) -> Vec<(Key, Plan)> {
+        let vhost = topology.vhost(&self.vhost).ok();
+        let shovel = |json: &str| {
+            let shovel = Shovel::read(serde_json::from_str(json).ok()?).ok()?;
+            Some(vec![(self.first_key(), Plan::Shovel(Box::new(shovel)))])
+        };
+        let plans = || match self.role {
+            Role::StaticShovel => shovel(config.shovels.get(&*self.name)?.expose()),
+            Role::Shovel => shovel(vhost?.parameters.get(&(Component::Shovel, self.name.clone()))?),
+            Role::Exchange | Role::Queue => self.federations(vhost?, topology),
+        };
+        plans().unwrap_or_default()
+    }
+
+    /// No key of its links sorts before this.
+    pub(super) fn first_key(&self) -> Key {
+        Key { owner: self.clone(), upstream: Name::default(), origin: Name::default() }
+    }
+
+    pub(super) fn queue<'a>(&self, topology: &'a Topology) -> Option<&'a QueueSpec> {
+        let vhost = topology.vhost(&self.vhost).ok().filter(|_| self.role == Role::Queue)?;
+        vhost.queue(&self.name).ok().map(|spec| &**spec)
+    }
+
+    pub(super) fn exchange<'a>(&self, topology: &'a Topology) -> Option<&'a ExchangeSpec> {
+        let vhost = topology.vhost(&self.vhost).ok().filter(|_| self.role == Role::Exchange)?;
+        vhost.exchange(&self.name).ok().map(|spec| &**spec)
+    }
+
+    /// What a link has made for itself is never federated in turn, nor is what cannot be published to.
+    fn federations(&self, vhost: &Vhost, topology: &Topology) -> Option<Vec<(Key, Plan)>> {
+        let exchange = self.exchange(topology).filter(|it| !it.internal);
+        let queue = self.queue(topology).filter(|it| it.kind() != QueueType::Stream);
+        let (arguments, policies) = (exchange.map(|it| (&it.arguments, &it.policies)))
+            .or(queue.map(|it| (&it.arguments, &it.policies)))?;
+        let choice =
+            policies.upstreams().filter(|_| arguments.table().get(INTERNAL_PURPOSE).is_none())?;
+        let plan = |(name, upstream): (Name, Upstream)| {
+            let Short(named) = if queue.is_some() { &upstream.queue } else { &upstream.exchange };
+            let origin = if named.is_empty() { &self.name } else { named }.clone();
+            (
+                Key { owner: self.clone(), upstream: name, origin },
+                Plan::Federation(Box::new(upstream)),
+            )
+        };
+        Some(Upstream::chosen(&choice, vhost).into_iter().map(plan).collect())
+    }
+}
+
+impl Key {
+    /// What operators call it. It is the same on every node and after a restart.
+    pub fn id(&self) -> String {
+        format!("{:016x}", self.hash())
+    }
+
+    fn hash(&self) -> u64 {
+        let Self { owner: Owner { role, vhost, name }, upstream, origin } = self;
+        xxh3_64(format!("{}\0{vhost}\0{name}\0{upstream}\0{origin}", *role as u8).as_bytes())
+    }
+}
+
+impl Plan {
+    pub(super) fn terms(&self, key: &Key) -> Terms {
+        let Owner { role, vhost, name } = &key.owner;
+        match self {
+            Self::Shovel(shovel) => {
+                let [queue, exchange, routing_key] =
+                    [&shovel.dest_queue, &shovel.dest_exchange, &shovel.dest_exchange_key]
+                        .map(|name| name.clone().map(|it| it.0));
+                Terms {
+                    title: format!("Shovel {name}").as_str().into(),
+                    sources: shovel.src_uri.0.clone(),
+                    targets: shovel.dest_uri.0.clone(),
+                    ack_mode: shovel.ack_mode,
+                    delay: shovel.reconnect_delay,
+                    is_for_a_queue: queue.is_some(),
+                    exchange: queue.as_ref().map(|_| Name::default()).or(exchange),
+                    routing_key: queue.or(routing_key),
+                }
+            }
+            Self::Federation(upstream) => {
+                let (Uris(uris), is_for_a_queue) = (upstream.uri.clone(), *role == Role::Queue);
+                Terms {
+                    title: format!("Federation link (upstream: {}, for: {name})", key.upstream)
+                        .as_str()
+                        .into(),
+                    sources: uris.into_iter().map(|uri| uri.or_vhost(vhost)).collect(),
+                    targets: vec![Uri::local(vhost)],
+                    ack_mode: upstream.ack_mode,
+                    delay: upstream.reconnect_delay,
+                    is_for_a_queue,
+                    exchange: Some(if is_for_a_queue { Name::default() } else { name.clone() }),
+                    routing_key: is_for_a_queue.then(|| name.clone()),
+                }
+            }
+        }
+    }
+}
