@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,7 +19,8 @@ const WAKE_INTERVAL: Duration = Duration::from_millis(100);
 /// Dropping it sends SIGKILL and waits for the exit.
 pub struct Process {
     child: Child,
-    lines: Receiver<String>,
+    /// The mutex only lets threads share the process.
+    lines: Mutex<Receiver<String>>,
 }
 
 impl Process {
@@ -33,7 +35,7 @@ impl Process {
             let mut output = BufReader::new(stdout).lines().map_while(Result::ok);
             thread::spawn(move || output.try_for_each(|line| sender.send(line)));
         }
-        Ok(Self { child, lines })
+        Ok(Self { child, lines: lines.into() })
     }
 
     pub fn id(&self) -> u32 {
@@ -49,7 +51,7 @@ impl Process {
         let started = Instant::now();
         while started.elapsed() < timeout {
             interrupt::check()?;
-            match self.lines.recv_timeout(WAKE_INTERVAL) {
+            match self.lines.get_mut().expect("it is never locked").recv_timeout(WAKE_INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => {}
                 line => return Ok(line.ok()),
             }

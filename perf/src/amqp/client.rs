@@ -10,10 +10,12 @@ use amq_protocol::types::{AMQPValue, FieldTable};
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Decoder, Event, FRAME_BYTES_MAX, Refusal, encode, short_string};
+use super::encode::{self, Property, Publish};
+use super::{Decoder, Event, FRAME_BYTES_MAX, Refusal, Socket, Trust, short_string};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const FRAME_BYTES_MIN: u32 = 4096;
+const BODY_BYTES: usize = 256;
 
 /// Where a broker listens, and who we are to it.
 #[derive(Clone, Debug)]
@@ -21,6 +23,8 @@ pub struct Endpoint {
     uri: AMQPUri,
     /// Seconds between heartbeats. By default, whatever the broker proposes.
     pub heartbeat_seconds: Option<u16>,
+    /// Present for TLS.
+    pub trust: Option<Trust>,
 }
 
 impl FromStr for Endpoint {
@@ -28,9 +32,10 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self> {
         let uri: AMQPUri = text.parse().map_err(|error| anyhow!("{error}"))?;
-        ensure!(uri.scheme == AMQPScheme::AMQP, "TLS is not supported");
         ensure!(!text.contains('?'), "query parameters are not supported");
-        Ok(Self { uri, heartbeat_seconds: None })
+        let system = || Trust::of(rustls_native_certs::load_native_certs().certs);
+        let trust = (uri.scheme == AMQPScheme::AMQPS).then(system);
+        Ok(Self { uri, heartbeat_seconds: None, trust })
     }
 }
 
@@ -39,7 +44,7 @@ impl From<SocketAddr> for Endpoint {
         let mut uri = AMQPUri::default();
         uri.authority.host = address.ip().to_string();
         uri.authority.port = address.port();
-        Self { uri, heartbeat_seconds: None }
+        Self { uri, heartbeat_seconds: None, trust: None }
     }
 }
 
@@ -53,7 +58,7 @@ pub struct QueueSettings {
 
 /// The fields are public so that a readiness loop can take the connection over.
 pub struct Client {
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub decoder: Decoder,
     /// Bytes that were read but not yet decoded.
     pub unread: Vec<u8>,
@@ -61,6 +66,7 @@ pub struct Client {
     pub heartbeat_seconds: u16,
     /// The reason given, while the broker blocks publishing.
     pub blocked: Option<String>,
+    is_transactional: bool,
     /// The product and version that the broker announced.
     pub broker: String,
 }
@@ -86,10 +92,13 @@ macro_rules! reply {
 impl Client {
     pub fn connect(endpoint: &Endpoint) -> Result<Self> {
         let (host, port) = (&endpoint.uri.authority.host, endpoint.uri.authority.port);
-        let socket = TcpStream::connect((host.trim_matches(['[', ']']), port))
+        let bare_host = host.trim_matches(['[', ']']);
+        let socket = TcpStream::connect((bare_host, port))
             .with_context(|| format!("cannot connect to {host}:{port}"))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        let socket = Socket::new(socket, bare_host, endpoint.trust.as_ref())
+            .with_context(|| format!("cannot secure the connection to {host}:{port}"))?;
         let mut client = Self {
             socket,
             decoder: Decoder::default(),
@@ -97,6 +106,7 @@ impl Client {
             frame_bytes_max: FRAME_BYTES_MAX,
             heartbeat_seconds: 0,
             blocked: None,
+            is_transactional: false,
             broker: String::new(),
         };
         client.handshake(endpoint).with_context(|| format!("cannot log in to {host}:{port}"))?;
@@ -162,7 +172,52 @@ impl Client {
     }
 
     pub fn enable_transactions(&mut self) -> Result<()> {
-        call!(self, Tx, tx::Select {} => SelectOk);
+        if !std::mem::replace(&mut self.is_transactional, true) {
+            call!(self, Tx, tx::Select {} => SelectOk);
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        call!(self, Tx, tx::Commit {} => CommitOk);
+        Ok(())
+    }
+
+    pub fn purge(&mut self, queue: &str) -> Result<()> {
+        call!(self, Queue, queue::Purge { queue: short_string(queue)?, nowait: false } => PurgeOk);
+        Ok(())
+    }
+
+    /// Sends one small message straight to `queue`.
+    pub fn publish(&mut self, queue: &str, persistent: bool) -> Result<()> {
+        let (exchange, frame_bytes_max) = ("".into(), self.frame_bytes_max as usize);
+        let message = Publish { exchange, persistent, body_bytes: BODY_BYTES, frame_bytes_max };
+        let mut frames = Vec::new();
+        encode::publish(&mut frames, &message, &short_string(queue)?, Property::None);
+        self.write(&frames)
+    }
+
+    /// Subscribes without acknowledgements.
+    pub fn consume(&mut self, queue: &str) -> Result<()> {
+        call!(self, Basic, basic::Consume {
+            queue: short_string(queue)?,
+            consumer_tag: "0".into(),
+            no_ack: true,
+            ..Default::default()
+        } => ConsumeOk);
+        Ok(())
+    }
+
+    pub fn await_delivery(&mut self) -> Result<()> {
+        match self.next_event()? {
+            Event::Delivery(_) => Ok(()),
+            other => bail!("expected a delivery, but the broker sent {other:?}"),
+        }
+    }
+
+    /// Takes the head of `queue`, which must have one.
+    pub fn get(&mut self, queue: &str) -> Result<()> {
+        call!(self, Basic, basic::Get { queue: short_string(queue)?, no_ack: true } => GetOk);
         Ok(())
     }
 
@@ -177,13 +232,13 @@ impl Client {
     pub fn close(mut self) -> Result<()> {
         let mut frame = Vec::new();
         encode::connection_close(&mut frame);
-        self.socket.write_all(&frame)?;
+        self.write(&frame)?;
         reply!(self, Connection, connection::CloseOk);
         Ok(())
     }
 
     fn handshake(&mut self, endpoint: &Endpoint) -> Result<()> {
-        self.socket.write_all(b"AMQP\0\0\x09\x01")?;
+        self.write(b"AMQP\0\0\x09\x01")?;
         let start = reply!(self, Connection, connection::Start);
         self.broker = describe_broker(&start.server_properties);
 
@@ -213,7 +268,12 @@ impl Client {
     fn send(&mut self, method: AMQPClass) -> Result<()> {
         let mut frame = Vec::new();
         encode::method(&mut frame, method);
-        Ok(self.socket.write_all(&frame)?)
+        self.write(&frame)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.socket.write_all(bytes)?;
+        Ok(self.socket.flush()?)
     }
 
     fn receive(&mut self) -> Result<AMQPClass> {

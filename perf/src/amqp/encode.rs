@@ -24,6 +24,8 @@ pub struct Publish {
 pub enum Property {
     None,
     Header(&'static str, u64),
+    /// So many headers of text, as tracing and frameworks add.
+    Headers(u16),
     Priority(u8),
     ExpirationMillis(u64),
 }
@@ -81,6 +83,12 @@ pub fn nack(out: &mut Vec<u8>, tag: u64, requeue: bool) {
     });
 }
 
+/// The length of the frame that `frames` begins with.
+pub fn first_frame_bytes(frames: &[u8]) -> Option<usize> {
+    let [_, _, _, size @ ..] = *frames.first_chunk::<FRAME_PREFIX_BYTES>()?;
+    Some(FRAME_PREFIX_BYTES + u32::from_be_bytes(size) as usize + 1)
+}
+
 pub fn heartbeat(out: &mut Vec<u8>) {
     out.extend([FRAME_HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END]);
 }
@@ -103,7 +111,7 @@ pub(super) fn serialize(frame: &AMQPFrame) -> Vec<u8> {
 fn properties(out: &mut Vec<u8>, persistent: bool, property: Property) {
     let flag = match property {
         Property::None => 0,
-        Property::Header(..) => 0x20,
+        Property::Header(..) | Property::Headers(_) => 0x20,
         Property::Priority(_) => 0x08,
         Property::ExpirationMillis(_) => 0x01,
     };
@@ -115,9 +123,15 @@ fn properties(out: &mut Vec<u8>, persistent: bool, property: Property) {
         out.push(b'l');
         out.extend(value.to_be_bytes());
     }
+    if let Property::Headers(count) = property {
+        let header = |number| format!("\x0cheader-{number:05}S\0\0\0\x10{number:016}");
+        let table: String = (0..count).map(header).collect();
+        out.extend((table.len() as u32).to_be_bytes());
+        out.extend(table.as_bytes());
+    }
     out.extend(persistent.then_some(2));
     match property {
-        Property::None | Property::Header(..) => {}
+        Property::None | Property::Header(..) | Property::Headers(_) => {}
         Property::Priority(priority) => out.push(priority),
         Property::ExpirationMillis(millis) => {
             out.push(millis.max(1).ilog10() as u8 + 1);
@@ -184,7 +198,10 @@ mod tests {
         let persistent = || basic::AMQPProperties::default().with_delivery_mode(2);
         let mut headers = FieldTable::default();
         headers.insert("x-delay".into(), AMQPValue::LongLongInt(70));
+        let mut texts = FieldTable::default();
+        texts.insert("header-00000".into(), AMQPValue::LongString("0".repeat(16).into()));
         for (property, expected) in [
+            (Property::Headers(1), persistent().with_headers(texts)),
             (Property::Header("x-delay", 70), persistent().with_headers(headers)),
             (Property::Priority(3), persistent().with_priority(3)),
             (Property::ExpirationMillis(1000), persistent().with_expiration("1000".into())),

@@ -6,6 +6,7 @@
 mod client;
 mod decode;
 pub mod encode;
+mod socket;
 
 use std::fmt;
 
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 
 pub use client::{Client, Endpoint, QueueSettings};
 pub use decode::{Confirm, Decoder, Delivery, Event, HEAD_BYTES};
+pub use socket::{Socket, Trust};
 
 /// The largest frame that we agree to, which is also RabbitMQ's default.
 pub const FRAME_BYTES_MAX: u32 = 128 * 1024;

@@ -20,16 +20,24 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
     for setting in &launcher.settings {
         command.arg("--set").arg(setting);
     }
+    if launcher.is_tls {
+        command.args(["--set", "amqp.tls_listen=127.0.0.1:0"]);
+        for (setting, file) in ["certificate", "key"].iter().zip(launcher.tls_files()) {
+            command.arg("--set").arg(format!("tls.{setting}={}", file.display()));
+        }
+    }
     let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(log), &launcher.cpus)?;
 
     let line = process.next_line(START_TIMEOUT)?.context("it exited")?;
-    let address = parse_ready(&line).with_context(|| format!("it printed `{line}`"))?;
-    Ok(Server { address, process, _port_mapper: None })
+    let scheme = if launcher.is_tls { "amqps" } else { "amqp" };
+    let address = parse_ready(&line, scheme).with_context(|| format!("it printed `{line}`"))?;
+    let http_address = parse_ready(&line, "http");
+    Ok(Server { address, http_address, trust: None, process, _port_mapper: None })
 }
 
-fn parse_ready(line: &str) -> Option<SocketAddr> {
+fn parse_ready(line: &str, scheme: &str) -> Option<SocketAddr> {
     let mut fields = line.strip_prefix("leveret ready ")?.split(' ');
-    fields.find_map(|field| field.strip_prefix("amqp="))?.parse().ok()
+    fields.find_map(|field| field.strip_prefix(scheme)?.strip_prefix('='))?.parse().ok()
 }
 
 #[cfg(test)]
@@ -40,7 +48,7 @@ mod tests {
     fn the_ready_line_gives_the_amqp_address() {
         let line = "leveret ready amqp=127.0.0.1:5672 http=127.0.0.1:15672 shards=4";
 
-        assert_eq!(parse_ready(line), Some(([127, 0, 0, 1], 5672).into()));
-        assert_eq!(parse_ready("leveret starting amqp=127.0.0.1:5672"), None);
+        assert_eq!(parse_ready(line, "amqp"), Some(([127, 0, 0, 1], 5672).into()));
+        assert_eq!(parse_ready("leveret starting amqp=127.0.0.1:5672", "amqp"), None);
     }
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::amqp::Client;
+use crate::amqp::{Client, Endpoint, Trust};
 use crate::process::Process;
 pub use programs::Programs;
 
@@ -42,6 +42,8 @@ pub struct Launcher {
     pub settings: Vec<String>,
     /// The plugins that RabbitMQ starts with.
     pub plugins: &'static [&'static str],
+    /// Clients connect by TLS, with a certificate that is made for the run.
+    pub is_tls: bool,
     /// Holds the data directory while the broker lives, and its log afterwards.
     pub directory: PathBuf,
 }
@@ -78,11 +80,26 @@ impl Launcher {
         let name = self.kind.name();
         let log_path = self.directory.join(name.to_lowercase()).with_extension("log");
         let log = fs::File::create(&log_path)?;
-        match self.kind {
+        let trust = self.is_tls.then(|| self.certify()).transpose()?;
+        let server = match self.kind {
             Kind::Leveret => leveret::spawn(self, data, log),
             Kind::Rabbitmq => rabbitmq::spawn(self, data, log),
         }
-        .with_context(|| format!("{name} did not start (see {})", log_path.display()))
+        .with_context(|| format!("{name} did not start (see {})", log_path.display()))?;
+        Ok(Server { trust, ..server })
+    }
+
+    fn certify(&self) -> Result<Trust> {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let [certificate, key] = self.tls_files();
+        fs::write(certificate, made.cert.pem())?;
+        fs::write(key, made.signing_key.serialize_pem())?;
+        Ok(Trust::of([made.cert.der().clone()]))
+    }
+
+    /// The certificate and its key.
+    fn tls_files(&self) -> [PathBuf; 2] {
+        ["certificate.pem", "key.pem"].map(|name| self.directory.join(name))
     }
 }
 
@@ -91,8 +108,14 @@ impl Broker<'_> {
         self.server.address
     }
 
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.server.http_address
+    }
+
     pub fn connect(&self) -> Result<Client> {
-        Client::connect(&self.address().into())
+        let mut endpoint = Endpoint::from(self.address());
+        endpoint.trust = self.server.trust.clone();
+        Client::connect(&endpoint)
     }
 
     /// How many cores it may keep busy.
@@ -118,6 +141,8 @@ impl Broker<'_> {
 
 struct Server {
     address: SocketAddr,
+    http_address: Option<SocketAddr>,
+    trust: Option<Trust>,
     process: Process,
     /// Erlang's port mapper, which lives as long as RabbitMQ does.
     _port_mapper: Option<Process>,

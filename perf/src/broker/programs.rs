@@ -42,7 +42,16 @@ impl Programs {
         ensure!(program.is_file(), "there is no {}; {remedy}", program.display());
         let settings = if kind == Kind::Leveret { self.settings.clone() } else { Vec::new() };
         let program = path::absolute(program)?;
-        Ok(Launcher { kind, program, shards: cpus.len(), cpus, settings, plugins: &[], directory })
+        Ok(Launcher {
+            kind,
+            program,
+            shards: cpus.len(),
+            cpus,
+            settings,
+            plugins: &[],
+            is_tls: false,
+            directory,
+        })
     }
 
     /// Refuses the flags that belong to the other broker.

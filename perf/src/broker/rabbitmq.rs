@@ -47,7 +47,15 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
     let mut port_mapper = Process::spawn(command.stderr(log.try_clone()?), &launcher.cpus)?;
     await_listener(&mut port_mapper, mapper)?;
 
-    let config = format!("listeners.tcp.1 = {amqp}\ndistribution.listener.interface = 127.0.0.1\n");
+    let [certificate, key] = launcher.tls_files().map(|file| file.display().to_string());
+    let listener = match launcher.is_tls {
+        false => format!("listeners.tcp.1 = {amqp}"),
+        true => format!(
+            "listeners.tcp = none\nlisteners.ssl.1 = {amqp}\nssl_options.verify = verify_none\n\
+             ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}"
+        ),
+    };
+    let config = format!("{listener}\ndistribution.listener.interface = 127.0.0.1\n");
     fs::write(data.join("rabbitmq.conf"), config)?;
     fs::write(data.join("enabled_plugins"), format!("[{}].\n", launcher.plugins.join(",")))?;
     let mut command = Command::new(&launcher.program);
@@ -81,7 +89,13 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
         "{} is a wrapper; name the sbin/rabbitmq-server that it runs",
         launcher.program.display()
     );
-    Ok(Server { address: amqp, process, _port_mapper: Some(port_mapper) })
+    Ok(Server {
+        address: amqp,
+        http_address: None,
+        trust: None,
+        process,
+        _port_mapper: Some(port_mapper),
+    })
 }
 
 fn await_listener(process: &mut Process, address: SocketAddr) -> Result<()> {

@@ -12,27 +12,37 @@ use crate::contest::{Bench, Sample};
 use crate::interrupt;
 use crate::process::{on_cpus, pause};
 
+pub const BACKLOG: &str = "backlog";
+
 /// Samples the fill rate, the memory at rest, the time to recover and the drain rate.
 pub fn backlog(bench: &Bench, scale: Scale, samples: &mut Vec<Sample>) -> Result<()> {
     let count = scale.backlog;
     let broker = bench.launcher.start()?;
-    let fill =
-        options(&format!("-y 0 -u backlog -ad false -s 64 -f persistent -c 5000 -C {count}"))?;
-    samples.push(Run::pinned(bench, &broker, &fill)?.rate());
+    samples.push(fill(bench, &broker, scale)?);
     samples.push(Sample::of(memory_at_rest(&broker, scale)?));
 
     let killed = Instant::now();
     let broker = broker.crash_and_restart()?;
     let mut client = broker.connect()?;
-    let survivors = client.peek("backlog")?;
+    let survivors = client.peek(BACKLOG)?;
     let recovery = killed.elapsed();
     client.close()?;
     ensure!(survivors == count, "{survivors} of {count} confirmed messages survived kill -9");
     samples.push(Sample::of(recovery.as_secs_f64()));
 
-    let drain = options(&format!("-x 0 -u backlog -p -q 5000 -A 500 -D {count}"))?;
-    samples.push(Run::pinned(bench, &broker, &drain)?.rate());
+    samples.push(drain(bench, &broker, scale)?);
     Ok(())
+}
+
+pub fn fill(bench: &Bench, broker: &Broker, scale: Scale) -> Result<Sample> {
+    let count = scale.backlog;
+    let flags = format!("-y 0 -u {BACKLOG} -ad false -s 64 -f persistent -c 5000 -C {count}");
+    Ok(Run::pinned(bench, broker, &options(&flags)?)?.rate())
+}
+
+pub fn drain(bench: &Bench, broker: &Broker, scale: Scale) -> Result<Sample> {
+    let flags = format!("-x 0 -u {BACKLOG} -p -q 5000 -A 500 -D {}", scale.backlog);
+    Ok(Run::pinned(bench, broker, &options(&flags)?)?.rate())
 }
 
 /// Samples the time until a client has logged in and opened a channel.
@@ -54,14 +64,18 @@ pub fn queues(bench: &Bench, scale: Scale, samples: &mut Vec<Sample>) -> Result<
     let before = memory_at_rest(&broker, scale)?;
 
     let started = Instant::now();
-    let declare = |number| {
-        interrupt::check()?;
-        client.declare_queue(&format!("idle-{number}"), &durable).map(drop)
-    };
-    on_cpus(&[bench.generator_cpu], || (0..scale.idle).try_for_each(declare))??;
+    on_cpus(&[bench.generator_cpu], || declare_idle_queues(&mut client, scale))??;
     samples.push(Sample::of(scale.idle as f64 / started.elapsed().as_secs_f64()));
     samples.push(Sample::of((memory_at_rest(&broker, scale)? - before) / scale.idle as f64));
     Ok(())
+}
+
+pub fn declare_idle_queues(client: &mut Client, scale: Scale) -> Result<()> {
+    let durable = QueueSettings { durable: true, ..QueueSettings::default() };
+    (0..scale.idle).try_for_each(|number| {
+        interrupt::check()?;
+        client.declare_queue(&format!("idle-{number}"), &durable).map(drop)
+    })
 }
 
 /// Samples the memory that each connection takes.

@@ -3,7 +3,10 @@
 mod feature_trials;
 mod features;
 mod footprint;
+mod neighbours;
+mod round_trips;
 mod traffic;
+mod wide;
 mod workloads;
 
 use std::time::Duration;

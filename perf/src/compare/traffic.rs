@@ -39,17 +39,16 @@ pub fn p99_latency(bench: &Bench, scale: Scale, flags: &str) -> Result<Sample> {
     Ok(Sample { value: latency.p99_ns as f64 / 1e9, generator_bound: false, ..run.rate() })
 }
 
-/// Broker CPU per message with `placement`, as a multiple of that with everything on one shard.
+/// A `cost` with `placement`, as a multiple of that with everything on one shard.
 pub fn crossing_cost(
     bench: &Bench,
     scale: Scale,
     flags: &str,
     placement: Placement,
+    cost: fn(&Run) -> f64,
 ) -> Result<Sample> {
-    let cpus = bench.cpus[..SHARDS].to_vec();
-    let launcher = Launcher { cpus, shards: SHARDS, ..bench.launcher.clone() };
-    let options = timed(scale, flags)?;
-    let cpu_per_message = |placement: Placement| -> Result<f64> {
+    let (launcher, options) = (on_two_cpus(bench, SHARDS), timed(scale, flags)?);
+    let run_with = |placement: Placement| -> Result<Run> {
         let broker = launcher.start()?;
         let mut shards = [placement.consumer_shard, placement.producer_shard].into_iter();
         // Connections are dealt to the shards in turn, so spare ones make up the count.
@@ -65,19 +64,34 @@ pub fn crossing_cost(
                 spares.push(client);
             }
         };
-        Ok(Run::observe(&broker, &options, dial)?.cpu_per_message())
+        Run::observe(&broker, &options, dial)
     };
-    let local = cpu_per_message(Placement { consumer_shard: 0, producer_shard: 0 })?;
-    let crossing = cpu_per_message(placement)?;
-    ensure!(local > 0.0, "the run was too short to measure CPU time");
-    Ok(Sample { broker_cpu_seconds_per_message: Some(crossing), ..Sample::of(crossing / local) })
+    let local = run_with(Placement { consumer_shard: 0, producer_shard: 0 })?;
+    run_with(placement)?.over(&local, cost)
+}
+
+/// CPU per message with a queue and its connections on each of two shards, over that with one such
+/// queue on one shard. Anything that shards shared would show here.
+pub fn cost_of_second_shard(bench: &Bench, scale: Scale, flags: &str) -> Result<Sample> {
+    let run_with = |shards: usize| -> Result<Run> {
+        let launcher = on_two_cpus(bench, shards);
+        let broker = launcher.start()?;
+        // Queues and connections are both dealt out in turn, so each meets its own.
+        let flags = format!("-qp perf-%d -qpf 1 -qpt {shards} -x {shards} -y {shards} {flags}");
+        Run::observe(&broker, &timed(scale, &flags)?, || broker.connect())
+    };
+    run_with(SHARDS)?.over(&run_with(1)?, Run::cpu_per_message)
+}
+
+fn on_two_cpus(bench: &Bench, shards: usize) -> Launcher {
+    Launcher { cpus: bench.cpus[..SHARDS].to_vec(), shards, ..bench.launcher.clone() }
 }
 
 pub fn options(flags: &str) -> Result<Options> {
     Ok(Options { patience: PATIENCE, ..Options::from_flags(flags)? })
 }
 
-fn timed(scale: Scale, flags: &str) -> Result<Options> {
+pub fn timed(scale: Scale, flags: &str) -> Result<Options> {
     Ok(Options { time: Some(scale.seconds), warmup: Some(scale.warmup), ..options(flags)? })
 }
 
@@ -106,6 +120,14 @@ impl Run {
         }
     }
 
+    pub fn cpu_per_message(&self) -> f64 {
+        self.broker_cpu / self.per_second
+    }
+
+    pub fn median_latency(&self) -> f64 {
+        self.report.delivery_latency.map_or(0.0, |latency| latency.p50_ns as f64 / 1e9)
+    }
+
     fn observe(
         broker: &Broker,
         options: &Options,
@@ -127,7 +149,8 @@ impl Run {
         Ok(Self { report, per_second, broker_cpu, broker_cores: broker.cores() })
     }
 
-    fn cpu_per_message(&self) -> f64 {
-        self.broker_cpu / self.per_second
+    fn over(&self, other: &Self, cost: fn(&Self) -> f64) -> Result<Sample> {
+        ensure!(cost(other) > 0.0, "the run was too short to measure");
+        Ok(Sample { value: cost(self) / cost(other), generator_bound: false, ..self.rate() })
     }
 }

@@ -2,20 +2,27 @@
 
 use anyhow::Result;
 
-use super::traffic::{self, Placement};
-use super::{Scale, features, footprint};
+use super::traffic::{self, Placement, Run};
+use super::{Scale, features, footprint, wide};
 use crate::contest::Target::{AtMost, Fraction, Multiple};
 use crate::contest::Unit::{Bytes, PerSecond, Seconds, Times};
 use crate::contest::{Bench, Metric, Runs, Sample, Target, Unit, Workload};
 
-const SAFE: &str = "-f persistent -q 1000 -A 100";
+pub const SAFE: &str = "-f persistent -q 1000 -A 100";
 const HUNDRED_QUEUES: &str = "-qp perf-%d -qpf 1 -qpt 100";
 
 pub fn all(scale: Scale) -> Vec<Workload<'static>> {
-    [rates(scale), latencies(scale), footprints(scale), crossings(scale), features::all(scale)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        rates(scale),
+        latencies(scale),
+        footprints(scale),
+        crossings(scale),
+        wide::all(scale),
+        features::all(scale),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[rustfmt::skip]
@@ -89,26 +96,39 @@ fn footprints(scale: Scale) -> Vec<Workload<'static>> {
     ]
 }
 
+#[rustfmt::skip]
 fn crossings(scale: Scale) -> Vec<Workload<'static>> {
-    let crossing = |name, title, placement| Workload {
-        runs: Runs::EachRoundWithItsOwnShards,
-        ..repeated(name, metric(title, Times, AtMost(1.5)), move |bench| {
-            traffic::crossing_cost(bench, scale, "-u perf -s 256 -a", placement)
+    const FLOOD: &str = "-u perf -s 256 -a";
+    const TRICKLE: &str = "-u perf -s 256 -a -r 10000";
+    let on_its_own_shards = |workload| Workload { runs: Runs::EachRoundWithItsOwnShards, ..workload };
+    let crossing = |name, title, flags, placement, cost: fn(&Run) -> f64| {
+        repeated(name, metric(title, Times, AtMost(1.5)), move |bench| {
+            traffic::crossing_cost(bench, scale, flags, placement, cost)
         })
     };
     let publisher_away = Placement { consumer_shard: 0, producer_shard: 1 };
     let both_away = Placement { consumer_shard: 1, producer_shard: 1 };
-    vec![
-        crossing("cross-shard", "CPU to cross shards, into the queue", publisher_away),
-        crossing("cross-shard-twice", "CPU to cross shards, into the queue and out", both_away),
-    ]
+    let apart = metric("CPU with a queue on each of two shards, over one on one", Times, Target::None);
+    [
+        crossing("cross-shard", "CPU to cross shards, into the queue",
+            FLOOD, publisher_away, Run::cpu_per_message),
+        crossing("cross-shard-twice", "CPU to cross shards, into the queue and out",
+            FLOOD, both_away, Run::cpu_per_message),
+        crossing("cross-latency", "Median latency to cross shards, into the queue",
+            TRICKLE, publisher_away, Run::median_latency),
+        crossing("cross-latency-twice", "Median latency to cross shards, into the queue and out",
+            TRICKLE, both_away, Run::median_latency),
+        repeated("cross-none", apart, move |bench| {
+            traffic::cost_of_second_shard(bench, scale, "-s 256 -a")
+        }),
+    ].map(on_its_own_shards).into()
 }
 
-fn metric(title: &'static str, unit: Unit, target: Target) -> Metric {
+pub fn metric(title: &'static str, unit: Unit, target: Target) -> Metric {
     Metric { title, unit, target }
 }
 
-fn repeated(
+pub fn repeated(
     name: &'static str,
     metric: Metric,
     measure: impl Fn(&Bench) -> Result<Sample> + 'static,

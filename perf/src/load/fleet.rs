@@ -9,7 +9,7 @@ use super::outbox::Outbox;
 use super::producer::Producer;
 use super::stamp::Origin;
 use super::topology::Topology;
-use crate::amqp::encode::Publish;
+use crate::amqp::encode::{Property, Publish};
 use crate::amqp::{Client, short_string};
 use crate::interrupt;
 
@@ -154,6 +154,7 @@ fn producer(
     let share = BATCH_BYTES_TOTAL / usize::from(options.producers);
     let batch_bytes = share.clamp(BATCH_BYTES_MIN, BATCH_BYTES_MAX);
     let routes = topology.routes(origin.producer.into());
-    let outbox = Outbox::new(&message, &routes, origin, batch_bytes)?;
+    let property = options.headers.map_or(Property::None, Property::Headers);
+    let outbox = Outbox::new(&message, property, &routes, origin, batch_bytes)?;
     Ok(Producer::new(Link::new(client)?, outbox, options))
 }

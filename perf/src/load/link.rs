@@ -1,13 +1,14 @@
 //! A non-blocking connection, and the housekeeping that producers and consumers share.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
+use std::os::fd::AsRawFd;
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use anyhow::{Context, Result, bail};
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use crate::amqp::{Client, Decoder, Event, Refusal, encode};
+use crate::amqp::{Client, Decoder, Event, Refusal, Socket, encode};
 
 pub struct Link {
     /// Whole frames waiting to be written.
@@ -17,7 +18,7 @@ pub struct Link {
     pub state: State,
     /// Read and written so far.
     pub wire_bytes: u64,
-    socket: TcpStream,
+    socket: Socket,
     decoder: Decoder,
     /// The start of a frame whose end has not arrived.
     unread: Vec<u8>,
@@ -36,13 +37,13 @@ pub enum State {
 
 impl Link {
     pub fn new(client: Client) -> Result<Self> {
-        client.socket.set_nonblocking(true)?;
+        client.socket.tcp().set_nonblocking(true)?;
         Ok(Self {
             outgoing: Vec::new(),
             blocked: client.blocked,
             state: State::Open,
             wire_bytes: 0,
-            socket: TcpStream::from_std(client.socket),
+            socket: client.socket,
             decoder: client.decoder,
             unread: client.unread,
             heartbeat_seconds: client.heartbeat_seconds,
@@ -53,7 +54,12 @@ impl Link {
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        Ok(registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)?)
+        let descriptor = self.socket.tcp().as_raw_fd();
+        Ok(registry.register(
+            &mut SourceFd(&descriptor),
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?)
     }
 
     pub fn note_readiness(&mut self, event: &mio::event::Event) {
@@ -67,7 +73,8 @@ impl Link {
     }
 
     pub fn has_work(&self) -> bool {
-        self.readable() || (self.writable && !self.outgoing.is_empty())
+        self.readable()
+            || (self.writable && (!self.outgoing.is_empty() || self.socket.has_backlog()))
     }
 
     /// Reads once, and returns all the bytes not yet decoded. Every link reads into the same
@@ -75,7 +82,7 @@ impl Link {
     pub fn read<'s>(&mut self, scratch: &'s mut [u8]) -> Result<&'s [u8]> {
         let (kept, free) = scratch.split_at_mut(self.unread.len());
         kept.copy_from_slice(&self.unread);
-        let length = match self.socket.read(free) {
+        let length = match self.socket.read_available(free) {
             Ok(length @ 1..) => length,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             _ if self.state == State::Closing => {
@@ -112,7 +119,7 @@ impl Link {
     /// Writes as much as the socket takes, and returns how much that was.
     pub fn write(&mut self, bytes: &[u8]) -> usize {
         let mut written = 0;
-        while self.writable && written < bytes.len() {
+        while self.writable && (written < bytes.len() || self.socket.has_backlog()) {
             match self.socket.write(&bytes[written..]) {
                 Ok(length) => written += length,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
@@ -125,7 +132,7 @@ impl Link {
     }
 
     pub fn flush(&mut self) {
-        if !self.outgoing.is_empty() {
+        if !self.outgoing.is_empty() || self.socket.has_backlog() {
             let mut outgoing = std::mem::take(&mut self.outgoing);
             let written = self.write(&outgoing);
             outgoing.drain(..written);

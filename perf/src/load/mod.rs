@@ -24,7 +24,7 @@ use anyhow::Result;
 use crate::amqp::Client;
 use engine::Engine;
 use fleet::Fleet;
-pub use latency::Percentiles;
+pub use latency::{Latency, Percentiles};
 pub use options::{CatchUp, Options, expand_perftest_flags, parse_table};
 pub use report::{Report, Second};
 

@@ -47,6 +47,12 @@ pub struct Options {
     /// Message flag; persistent also makes the queues durable
     #[arg(short, long)]
     pub flag: Option<Flag>,
+    /// Headers of text on each message
+    #[arg(long, value_parser = value_parser!(u16).range(1..=100), value_name = "N")]
+    pub headers: Option<u16>,
+    /// Make a system call for each frame, as some clients do
+    #[arg(long)]
+    pub write_each_frame: bool,
     /// Most messages published but not yet delivered; 0 for no limit
     #[arg(long, default_value_t = 20_000, value_name = "N")]
     pub in_flight: u64,
@@ -164,8 +170,14 @@ impl Options {
     /// Refuses the combinations in which a flag would have no effect, or the run could not move.
     pub fn validate(&self) -> Result<()> {
         ensure!(self.producers > 0 || self.consumers > 0, "-x and -y cannot both be 0");
-        let for_producers = self.pmessages.or(self.confirm).is_some() || self.rate.is_some();
-        ensure!(self.producers > 0 || !for_producers, "-C, -c and -r need a producer");
+        let for_producers = self.pmessages.or(self.confirm).is_some()
+            || self.rate.is_some()
+            || self.headers.is_some()
+            || self.write_each_frame;
+        ensure!(
+            self.producers > 0 || !for_producers,
+            "-C, -c, -r, --headers and --write-each-frame need a producer"
+        );
         let for_consumers = self.cmessages.or(self.multi_ack_every).is_some()
             || self.autoack
             || self.qos.is_some()

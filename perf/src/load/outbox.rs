@@ -34,6 +34,7 @@ struct Slot {
 impl Outbox {
     pub fn new(
         message: &Publish,
+        property: Property,
         routes: &[Route],
         origin: Origin,
         batch_bytes: usize,
@@ -51,7 +52,7 @@ impl Outbox {
                 break;
             }
             let key = short_string(&route.key)?;
-            let body_start = encode::publish(&mut bytes, message, &key, Property::None);
+            let body_start = encode::publish(&mut bytes, message, &key, property);
             slots.push(Slot { frames: start..bytes.len(), body_start, lane: route.lane });
         }
         let lanes = routes.iter().map(|route| route.lane + 1).max().unwrap_or(0);
@@ -112,7 +113,8 @@ mod tests {
             Publish { exchange: "x".into(), persistent: false, body_bytes, frame_bytes_max: 4096 };
         let routes = [("a", 0), ("bb", 1), ("ccc", 0)];
         let routes = routes.map(|(key, lane)| Route { key: key.into(), lane });
-        Outbox::new(&message, &routes, Origin { run: 1, producer: 2 }, batch_bytes).unwrap()
+        Outbox::new(&message, Property::None, &routes, Origin { run: 1, producer: 2 }, batch_bytes)
+            .unwrap()
     }
 
     /// Describes each message as `key sequence due`.

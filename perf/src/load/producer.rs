@@ -8,7 +8,7 @@ use super::link::Link;
 use super::meter::Meter;
 use super::options::Options;
 use super::outbox::Outbox;
-use crate::amqp::Event;
+use crate::amqp::{Event, encode};
 
 pub struct Producer {
     pub link: Link,
@@ -18,6 +18,8 @@ pub struct Producer {
     confirms: Option<Confirms>,
     sent: u64,
     quota: u64,
+    /// If each frame gets a write of its own, what is left of the present one.
+    frame_bytes_left: Option<usize>,
 }
 
 impl Producer {
@@ -29,6 +31,7 @@ impl Producer {
             confirms: options.confirm.map(Confirms::new),
             sent: 0,
             quota: options.pmessages.unwrap_or(u64::MAX),
+            frame_bytes_left: options.write_each_frame.then_some(0),
         }
     }
 
@@ -71,8 +74,7 @@ impl Producer {
     }
 
     pub fn flush(&mut self) {
-        let written = self.link.write(self.outbox.unsent());
-        self.outbox.mark_sent(written);
+        while self.write_some() {}
         // A heartbeat must not land in the middle of a half-written message.
         if !self.is_writing() {
             self.link.flush();
@@ -85,6 +87,21 @@ impl Producer {
 
     pub fn has_met_quota(&self) -> bool {
         self.sent == self.quota
+    }
+
+    /// Says whether the socket may take more.
+    fn write_some(&mut self) -> bool {
+        let mut bytes = self.outbox.unsent();
+        if let Some(left) = &mut self.frame_bytes_left {
+            if *left == 0 {
+                *left = encode::first_frame_bytes(bytes).unwrap_or(0);
+            }
+            bytes = &bytes[..*left];
+        }
+        let written = self.link.write(bytes);
+        self.frame_bytes_left.iter_mut().for_each(|left| *left -= written);
+        self.outbox.mark_sent(written);
+        written > 0
     }
 
     fn room(&self) -> u64 {
