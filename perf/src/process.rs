@@ -107,3 +107,13 @@ pub fn pause(span: Duration) -> Result<()> {
     }
     Ok(())
 }
+
+/// From now on, any other thread that wakes takes this one's CPU at once.
+pub fn run_only_when_idle() -> Result<()> {
+    let parameters = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the call only reads the parameters, which outlive it.
+    #[expect(unsafe_code)]
+    let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &parameters) };
+    ensure!(result == 0, "cannot lower a thread's priority: {}", std::io::Error::last_os_error());
+    Ok(())
+}

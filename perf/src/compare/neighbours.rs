@@ -17,7 +17,7 @@ use crate::amqp::QueueSettings;
 use crate::broker::Broker;
 use crate::contest::{Bench, Sample};
 use crate::load::Latency;
-use crate::process::{on_cpus, pause};
+use crate::process::{on_cpus, pause, run_only_when_idle};
 
 #[derive(Clone, Copy)]
 pub enum Neighbour {
@@ -36,7 +36,6 @@ const QUEUE: &str = "quiet";
 const INTERVAL: Duration = Duration::from_millis(1);
 /// A purge is answered before its files are gone.
 const PURGE_AFTERMATH: Duration = Duration::from_millis(500);
-const LOWEST_PRIORITY: i32 = 19;
 
 /// Samples the 99th percentile and the longest of the times from a publish to its delivery.
 pub fn latency(
@@ -53,7 +52,7 @@ pub fn latency(
     thread::scope(|scope| {
         let noise = scope.spawn(|| {
             // The two share the generator's CPU, and a wait for it is not the broker's doing.
-            rustix::process::setpriority_process(Some(rustix::thread::gettid()), LOWEST_PRIORITY)?;
+            run_only_when_idle()?;
             on_cpus(&[bench.generator_cpu], || neighbour.act(bench, &broker, scale))?
         });
         on_cpus(&[bench.generator_cpu], || -> Result<()> {
