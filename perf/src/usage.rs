@@ -51,6 +51,29 @@ impl Usage {
     }
 }
 
+/// All CPUs' clock ticks so far, and those for which a hypervisor ran something else.
+#[derive(Clone, Copy)]
+pub struct MachineTicks {
+    all: u64,
+    stolen: u64,
+}
+
+impl MachineTicks {
+    pub fn read() -> Result<Self> {
+        Self::parse(&fs::read_to_string("/proc/stat")?).context("no CPU time in /proc/stat")
+    }
+
+    pub fn percent_stolen_since(self, earlier: Self) -> f64 {
+        100.0 * (self.stolen - earlier.stolen) as f64 / (self.all - earlier.all).max(1) as f64
+    }
+
+    fn parse(stat: &str) -> Option<Self> {
+        let fields = stat.split_whitespace().skip(1).take(8);
+        let ticks: Vec<u64> = fields.map_while(|field| field.parse().ok()).collect();
+        Some(Self { all: ticks.iter().sum(), stolen: *ticks.get(7)? })
+    }
+}
+
 fn parse_cpu_ticks(stat: &str) -> Option<u64> {
     // The second field is a name in parentheses, which may itself hold spaces and parentheses.
     let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).map(str::parse::<u64>);
@@ -72,6 +95,14 @@ mod tests {
         let stat = "42 (a (b) c) S 1 42 42 0 -1 4194560 900 0 3 0 250 75 11 12 20 0 4 0 1000";
 
         assert_eq!(parse_cpu_ticks(stat), Some(325));
+    }
+
+    #[test]
+    fn stolen_time_is_a_share_of_all_time() {
+        let [before, after] = ["cpu  10 0 10 70 0 0 0 10 5 0", "cpu  40 0 30 100 0 0 0 30 9 0"]
+            .map(|stat| MachineTicks::parse(stat).unwrap());
+
+        assert_eq!(after.percent_stolen_since(before), 20.0);
     }
 
     #[test]

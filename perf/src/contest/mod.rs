@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use crate::amqp::Refusal;
 use crate::broker::{Kind, Programs};
+use crate::usage::MachineTicks;
 use crate::{interrupt, report};
 pub use bench::Bench;
 use page::Setup;
@@ -86,7 +87,7 @@ impl Contest {
         }
         self.check_flags()?;
         let benches = Bench::all(&self.programs, &self.brokers, &self.shards)?;
-        let setup = Setup {
+        let mut setup = Setup {
             brokers: benches.iter().map(Bench::describe).collect(),
             generator: format!(
                 "{}, on CPU {}",
@@ -94,7 +95,9 @@ impl Contest {
                 benches[0].generator_cpu
             ),
             method: format!("--rounds {} {scale}", self.rounds),
+            percent_stolen: 0.0,
         };
+        let ticks = MachineTicks::read()?;
 
         let mut rows = Vec::new();
         for workload in workloads {
@@ -105,6 +108,7 @@ impl Contest {
             rows.extend(finished);
         }
 
+        setup.percent_stolen = MachineTicks::read()?.percent_stolen_since(ticks);
         self.publish(&rows, &setup)?;
         interrupt::check()?;
         ensure!(!rows.iter().any(Row::has_failed), "some workloads failed");

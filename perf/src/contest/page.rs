@@ -15,6 +15,8 @@ pub struct Setup {
     pub brokers: Vec<String>,
     pub generator: String,
     pub method: String,
+    /// The share of CPU time that a hypervisor gave to others meanwhile.
+    pub percent_stolen: f64,
 }
 
 pub fn build(rows: &[Row], setup: &Setup) -> Result<Page> {
@@ -40,6 +42,7 @@ pub fn details(rows: &[Row], setup: &Setup) -> Vec<Section> {
     setup.brokers.iter().for_each(|broker| facts.fact("Broker", broker));
     facts.fact("Generator", &setup.generator);
     facts.fact("Method", &setup.method);
+    facts.fact("Stolen", format!("{:.1}% of CPU time", setup.percent_stolen));
     [spread(rows), scaling(rows), facts].into_iter().filter(|part| !part.rows.is_empty()).collect()
 }
 
