@@ -110,6 +110,7 @@ impl Queue {
         if has_more {
             site.runnable.insert(self.reference.id);
         }
+        site.store.spill_read(self.backlog.lane(0));
     }
 
     /// Takes one step for a reader: of its search, past a message, or to a delivery.

@@ -98,6 +98,14 @@ impl Store {
         }
     }
 
+    /// For a lane that keeps what has been read. That is sure to linger too.
+    pub fn spill_read(&mut self, key: LaneKey) {
+        let lane = &self.lanes[key.0];
+        if lane.tail_bytes >= self.chunk_size() && lane.read_at + 1 == lane.next_seq {
+            self.spill(key, u64::MAX);
+        }
+    }
+
     pub(super) fn do_upkeep(&mut self, now: Time) {
         let arrived = std::mem::take(&mut self.upkeep.bytes_this_turn);
         self.checkpoint.allowance = self.chunk_size() + 2 * arrived;
