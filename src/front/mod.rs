@@ -53,6 +53,8 @@ pub struct Context {
     pub random: fastrand::Rng,
     /// The queues of the message that was routed last.
     pub route: Vec<QueueRef>,
+    /// The copies that this turn's publishes have asked of queues.
+    pub copies: usize,
 }
 
 /// What all shards share in letting clients in.
@@ -100,6 +102,7 @@ impl Context {
             last_consumer: ConsumerId(u64::from(shard.0) << 48),
             random: fastrand::Rng::with_seed(seed),
             route: Vec::new(),
+            copies: 0,
             config,
         }
     }

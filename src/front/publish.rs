@@ -30,6 +30,7 @@ impl Peer {
     ) -> u16 {
         let weight = message.weight();
         let (mut message, mut shards) = (Some(message), 0);
+        cx.copies += cx.route.len();
         let mut runs = cx.route.chunk_by(|a, b| a.shard == b.shard).peekable();
         while let Some(run) = runs.next() {
             let message = if runs.peek().is_some() { message.clone() } else { message.take() };

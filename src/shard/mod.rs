@@ -72,6 +72,8 @@ pub struct Effects {
 
 /// Bounds a turn. In each round, one connection acts on some input and the mail is read.
 const ROUNDS_MAX: usize = 256;
+/// So does this, since a little input is much work if it goes to many queues.
+const COPIES_MAX: usize = 4096;
 
 impl Shard {
     /// Returns the connection's slot.
@@ -135,9 +137,11 @@ impl Shard {
             self.handle_requests(&mut parcel.requests);
             self.handle_notices(&mut parcel.notices);
         }
+        self.cx.copies = 0;
         for _ in 0..ROUNDS_MAX {
             self.connections.resume_next(&mut self.cx);
-            if !self.read_own_mail() && !self.connections.has_runnable() {
+            let has_more = self.read_own_mail() || self.connections.has_runnable();
+            if !has_more || self.cx.copies >= COPIES_MAX {
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! Real shards with no threads, sockets or files, for the benchmarks and the fuzz targets.
+//! Real shards with no threads, sockets or files, for tests, benchmarks and fuzz targets.
 //!
 //! Mail and jobs are done at once, and time passes only on request.
 
@@ -74,8 +74,15 @@ impl Rig {
 
     /// Sends bytes, and lets all happen that follows from them.
     pub fn send(&mut self, peer: usize, bytes: &[u8]) {
-        self.peers[peer].unread.extend_from_slice(bytes);
+        self.offer(peer, bytes);
         self.settle();
+    }
+
+    /// Sends bytes, which the shard reads if it can, but has no turn to act on.
+    pub fn offer(&mut self, peer: usize, bytes: &[u8]) {
+        let peer = &mut self.peers[peer];
+        peer.unread.extend_from_slice(bytes);
+        peer.serve(&mut self.shards[peer.shard]);
     }
 
     pub fn hang_up(&mut self, peer: usize) {
@@ -104,7 +111,7 @@ impl Rig {
     }
 
     /// Says whether there may be more to do.
-    fn turn(&mut self, shard: usize) -> bool {
+    pub fn turn(&mut self, shard: usize) -> bool {
         self.shards[shard].turn(self.now, &mut self.effects);
         let Effects { parcels, jobs, sockets, .. } = &mut self.effects;
         let had_effects = !(parcels.is_empty() && jobs.is_empty() && sockets.is_empty());

@@ -23,7 +23,8 @@ use crate::process::{on_cpus, pause, run_only_when_idle};
 pub enum Neighbour {
     /// Shows what the machine itself adds.
     Nobody,
-    Flood,
+    /// A load with these flags.
+    Flood(&'static str),
     /// Its log rolls, and checkpoints follow one another.
     Fill,
     Purge,
@@ -79,7 +80,7 @@ impl Neighbour {
     fn prepare(self, bench: &Bench, scale: Scale) -> Result<Broker<'_>> {
         let mut broker = bench.launcher.start()?;
         match self {
-            Self::Nobody | Self::Flood | Self::Fill => {}
+            Self::Nobody | Self::Flood(_) | Self::Fill => {}
             Self::Purge => _ = fill(bench, &broker, scale)?,
             Self::ColdDrain => {
                 fill(bench, &broker, scale)?;
@@ -94,9 +95,7 @@ impl Neighbour {
     fn act(self, bench: &Bench, broker: &Broker, scale: Scale) -> Result<()> {
         match self {
             Self::Nobody => pause(scale.seconds),
-            Self::Flood => {
-                Run::pinned(bench, broker, &timed(scale, "-u perf -s 256 -a")?).map(drop)
-            }
+            Self::Flood(flags) => Run::pinned(bench, broker, &timed(scale, flags)?).map(drop),
             Self::Fill => fill(bench, broker, scale).map(drop),
             Self::Purge => broker.connect()?.purge(BACKLOG).and_then(|()| pause(PURGE_AFTERMATH)),
             Self::ColdDrain => drain(bench, broker, scale).map(drop),

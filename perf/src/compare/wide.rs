@@ -77,7 +77,8 @@ fn quiet(scale: Scale) -> Vec<Workload<'static>> {
     };
     vec![
         beside("quiet-alone", "alone", Neighbour::Nobody),
-        beside("quiet-flood", "beside a flood", Neighbour::Flood),
+        beside("quiet-flood", "beside a flood", Neighbour::Flood("-u perf -s 256 -a")),
+        beside("quiet-fanout", "beside a fanout to 100", Neighbour::Flood("-t fanout -y 100 -a")),
         beside("quiet-fill", "beside a fill and its checkpoints", Neighbour::Fill),
         beside("quiet-purge", "beside a purge", Neighbour::Purge),
         beside("quiet-cold", "beside a drain from cold disk", Neighbour::ColdDrain),
