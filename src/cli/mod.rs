@@ -3,6 +3,7 @@
 mod check_data;
 mod completions;
 mod ctl;
+mod migrate;
 mod readiness;
 mod serve;
 
@@ -26,6 +27,8 @@ enum Command {
     },
     /// Manage a running broker, with rabbitmqctl's verbs
     Ctl(Box<ctl::Options>),
+    /// Copy a running RabbitMQ's definitions to a running broker, and move its messages
+    Migrate(Box<migrate::Options>),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -38,6 +41,7 @@ pub fn main() -> ExitCode {
         Command::CheckConfig(options) => serve::check(&options),
         Command::CheckData { data_dir } => check_data::run(&data_dir),
         Command::Ctl(options) => ctl::run(&options),
+        Command::Migrate(options) => migrate::run(&options),
         Command::Completions { shell } => completions::run(shell),
     };
     match outcome {

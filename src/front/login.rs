@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Context, Peer, Profile};
 use crate::base::{Name, Refusal, Seat};
-use crate::message::Table;
+use crate::message::{Table, Value};
 use crate::topology::{BROKER, GUEST, Limit, Proof};
 
 /// What became of a login. The client is to hear it after the delay.
@@ -20,6 +20,8 @@ pub type Seats = [Seat; 3];
 
 /// The mechanism of a link in its own broker. The response is a user's name, or empty.
 pub const DIRECT: &str = "DIRECT";
+/// The client property in which such a link names its funnel, if it acts as the broker.
+pub const FUNNEL: &str = "funnel";
 
 impl Profile {
     /// Checks a SASL response under the mechanism that the client chose.
@@ -27,6 +29,12 @@ impl Profile {
         let claim = match &*self.mechanism {
             DIRECT if self.pipe.is_some() && response.is_empty() => {
                 self.user = BROKER.into();
+                self.funnel = self
+                    .client_properties
+                    .table()
+                    .get(FUNNEL)
+                    .and_then(Value::text)
+                    .map(Name::from);
                 return Ok(Judgement { is_admitted: true, delay: Duration::ZERO });
             }
             DIRECT => self.pipe.map(|_| (response.into(), Proof::Certificate)),

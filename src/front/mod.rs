@@ -22,7 +22,7 @@ use crate::topology::{Logins, Topology};
 pub use confirms::Confirms;
 pub use connection::{Connection, Run, Socket};
 pub use input::{Input, ReadBuffers};
-pub use login::{DIRECT, Judgement, Seats};
+pub use login::{DIRECT, FUNNEL, Judgement, Seats};
 pub use output::Output;
 pub use peer::{Client, Peer, Shards};
 pub use publish::check_content;

@@ -39,6 +39,8 @@ pub struct Profile {
     pub ends: Ends,
     /// There if it has no socket, and its client is a link of this broker.
     pub pipe: Option<ConnectionId>,
+    /// The one queue that gets all that such a link publishes, whatever exchange and key it names.
+    pub funnel: Option<Name>,
     pub connected_at: Time,
     pub security: Option<Box<Security>>,
     pub mechanism: Name,

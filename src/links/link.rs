@@ -109,7 +109,9 @@ impl Link {
             let confirms =
                 (self.terms.ack_mode == AckMode::OnConfirm).then(Request::select_confirms);
             let setup = self.duty.target_setup().into_iter().chain(confirms);
-            self.target.connect(id, wire, title, now).ask(setup);
+            let client = self.target.connect(id, wire, title, now);
+            client.funnel = self.terms.funnel.clone();
+            client.ask(setup);
         }
     }
 
@@ -180,7 +182,8 @@ impl Link {
     }
 
     fn error(&self) -> Option<&String> {
-        self.source.error.as_ref().or(self.target.error.as_ref())
+        // A source that is back cannot show it until there is a target.
+        self.target.error.as_ref().or(self.source.error.as_ref())
     }
 
     fn hear_target(&mut self, site: &mut Site<'_>, events: &mut Vec<Event>) {

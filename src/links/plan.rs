@@ -55,6 +55,8 @@ pub(super) struct Terms {
     pub routing_key: Option<Name>,
     /// A message that reaches no queue means that the target queue has gone.
     pub is_for_a_queue: bool,
+    /// A queue of this broker that takes messages with the exchanges and keys that they have.
+    pub funnel: Option<Name>,
 }
 
 /// Whether a link is this shard's to run.
@@ -159,15 +161,22 @@ impl Plan {
                 let [queue, exchange, routing_key] =
                     [&shovel.dest_queue, &shovel.dest_exchange, &shovel.dest_exchange_key]
                         .map(|name| name.clone().map(|it| it.0));
+                let is_for_a_queue = queue.is_some();
+                let (funnel, exchange, routing_key) = match queue {
+                    Some(queue) if shovel.dest_keep_route => (Some(queue), None, None),
+                    Some(queue) => (None, Some(Name::default()), Some(queue)),
+                    None => (None, exchange, routing_key),
+                };
                 Terms {
                     title: format!("Shovel {name}").as_str().into(),
                     sources: shovel.src_uri.0.clone(),
                     targets: shovel.dest_uri.0.clone(),
                     ack_mode: shovel.ack_mode,
                     delay: shovel.reconnect_delay,
-                    is_for_a_queue: queue.is_some(),
-                    exchange: queue.as_ref().map(|_| Name::default()).or(exchange),
-                    routing_key: queue.or(routing_key),
+                    is_for_a_queue,
+                    funnel,
+                    exchange,
+                    routing_key,
                 }
             }
             Self::Federation(upstream) => {
@@ -182,6 +191,7 @@ impl Plan {
                     delay: upstream.reconnect_delay,
                     is_for_a_queue,
                     exchange: Some(if is_for_a_queue { Name::default() } else { name.clone() }),
+                    funnel: None,
                     routing_key: is_for_a_queue.then(|| name.clone()),
                 }
             }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::Uri;
 use super::client::{Request, Shape};
 use super::fields::{self, AckMode, Arguments, Delay, Prefetch, Short, Uris};
 use crate::base::Name;
@@ -46,6 +47,8 @@ pub struct Shovel {
     dest_queue_args: Arguments,
     #[serde(default)]
     dest_predeclared: bool,
+    #[serde(default)]
+    pub(super) dest_keep_route: bool,
     pub(super) dest_exchange: Option<Short>,
     pub(super) dest_exchange_key: Option<Short>,
     #[serde(default)]
@@ -202,6 +205,8 @@ impl Shovel {
         let is_misplaced = |protocol, uris: &Uris| {
             protocol == Some(Protocol::Local) && uris.0.iter().any(|uri| uri.server.is_some())
         };
+        let is_as_broker =
+            |uri: &Uri| uri.server.is_none() && uri.user.is_none() && uri.password.is_none();
         let faults = [
             (
                 self.src_queue.is_some() == self.src_exchange.is_some(),
@@ -220,6 +225,11 @@ impl Shovel {
             (
                 self.ack_mode == AckMode::NoAck && self.quota() != Quota::Never,
                 "src-delete-after and src-stop-after would lose messages with ack-mode no-ack",
+            ),
+            (
+                self.dest_keep_route
+                    && !(self.dest_queue.is_some() && self.dest_uri.0.iter().all(is_as_broker)),
+                "dest-keep-route needs dest-queue, and a dest-uri with no host or user",
             ),
             (is_misplaced(self.src_protocol, &self.src_uri), "a local src-uri has no host"),
             (is_misplaced(self.dest_protocol, &self.dest_uri), "a local dest-uri has no host"),

@@ -32,7 +32,7 @@ struct Plan {
 }
 
 /// In the order in which they depend on each other.
-const SECTIONS: [&str; 10] = [
+pub const SECTIONS: [&str; 10] = [
     "users",
     "vhosts",
     "permissions",
@@ -177,7 +177,7 @@ impl Plan {
 }
 
 /// A queue or an exchange that exists is left as it is, as RabbitMQ leaves it.
-fn read(
+pub fn read(
     section: &str,
     entry: &Fields,
     into: Option<&Name>,

@@ -26,6 +26,7 @@ mod policies;
 mod queues;
 mod rates;
 mod routes;
+mod screening;
 mod server;
 mod ui;
 mod users;
@@ -47,6 +48,7 @@ use gather::Census;
 use rates::Rates;
 
 pub use definitions::DefinitionsFile;
+pub use screening::{Rejection, screen};
 
 pub struct Management {
     api: Arc<Api>,

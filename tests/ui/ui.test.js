@@ -181,6 +181,31 @@ test("a policy is refused with its reason, and then takes effect", async () => {
   await sees("max-length: 7", panel("Details"));
 });
 
+test("a shovel and an upstream are set, watched and deleted", async () => {
+  await fill("outbox", ["letter"]);
+  await go("Links");
+  await submit("Set shovel", { Name: MARKUP, Source: "outbox", Target: "sent", "To URI": "far" });
+  await sees("dest-uri: a URI must begin with amqp://");
+  await submit("Set shovel", { "To URI": "amqp://" });
+  await row(MARKUP).getByRole("cell", { name: "1", exact: true }).waitFor();
+  await press("Restart", row(MARKUP));
+  assert.deepEqual(await drain("sent"), ["letter"]);
+
+  await submit("Set upstream", { Name: "far", URI: "amqp://ann:s3cret@/absent" });
+  await sees("uri: amqp:///absent", panel("Upstreams"));
+  await go("Policies");
+  const Definition = '{"federation-upstream": "far"}';
+  await submit("Set policy", { Name: "fetch", Pattern: "^sent$", Definition });
+  await row("fetch").waitFor();
+  await go("Links");
+  await sees("ACCESS_REFUSED", panel("Federation links"));
+
+  await press("Delete", row(MARKUP));
+  await sees("None.", panel("Shovels"));
+  await press("Delete", panel("Upstreams"));
+  await sees("None.", panel("Federation links"));
+});
+
 test("a consumer is listed and its connection is closed", async () => {
   const other = await amqp.connect(AMQP_URL, { clientProperties: { connection_name: "worker" } });
   const closed = new Promise((resolve) => other.on("close", resolve));

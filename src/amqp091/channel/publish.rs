@@ -120,7 +120,9 @@ impl Channel {
     ) -> Result<(), Refusal> {
         let vhost = &cx.topology[peer.vhost];
         peer.permit_publish(vhost, &message)?;
-        if is_plain {
+        if let Some(queue) = &peer.profile.funnel {
+            vhost.route_from("", &message, &[queue.as_bytes()], &mut cx.route);
+        } else if is_plain {
             vhost.route_publish(&message, &[message.route().1], &mut cx.route)?;
         } else {
             message = self.route_and_rewrite(message, vhost, &mut cx.route)?;

@@ -54,6 +54,11 @@ impl Client {
         Ok(Self { target, timeout, connection: Cell::new(None), runtime })
     }
 
+    /// Nobody logs in on the local socket.
+    pub fn user(&self) -> Option<&str> {
+        if let Target::Remote(remote) = &self.target { Some(&remote.user) } else { None }
+    }
+
     /// An answer without a body is `null`.
     pub fn send(&self, request: Request) -> Result<Value, Failure> {
         let objects = request.objects.join(", ");

@@ -20,11 +20,13 @@ mod verb;
 use std::time::Duration;
 
 use self::call::Call;
-use self::client::Client;
 use self::verb::{Invocation, Verb};
 use super::Outcome;
 
-pub use self::output::write_out;
+pub use self::client::{Client, Request, if_found};
+pub use self::output::{Output, harmless, write_out};
+pub use self::target::{Options as TargetOptions, Target};
+pub use self::verb::Column;
 
 const SUBJECTS: [&[Verb]; 9] = [
     status::VERBS,

@@ -1,6 +1,6 @@
 //! Tables and JSON on standard output.
 
-use std::io::{ErrorKind, IsTerminal, Write, stdout};
+use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
 
 use serde_json::{Map, Value, json};
 use unicode_width::UnicodeWidthStr;
@@ -54,6 +54,17 @@ impl Output {
         }
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.quiet || self.silent
+    }
+
+    /// A line on standard error, about work that is going on.
+    pub fn progress(&self, words: &str) {
+        if !self.is_quiet() {
+            writeln!(stderr(), "{}", harmless(words)).ok();
+        }
+    }
+
     pub fn done(&self) -> Outcome {
         self.remark("", json!({}))
     }
@@ -63,7 +74,7 @@ impl Output {
         if self.formatter == Formatter::Json {
             facts["result"] = "ok".into();
             write_json(&facts)
-        } else if self.quiet || self.silent || words.is_empty() {
+        } else if self.is_quiet() || words.is_empty() {
             Ok(())
         } else {
             write_out(harmless(words) + "\n")

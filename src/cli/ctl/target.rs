@@ -47,6 +47,7 @@ pub struct Remote {
     pub authority: String,
     /// What a proxy puts before `/api`.
     pub prefix: String,
+    pub user: String,
     pub authorization: String,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
@@ -107,12 +108,22 @@ impl Options {
                 "Basic {}",
                 BASE64_STANDARD.encode(format!("{user}:{password}"))
             ),
+            user,
             tls,
         })
     }
 }
 
 impl Target {
+    pub fn at(
+        url: &str,
+        login: [&str; 2],
+        ca_file: Option<String>,
+    ) -> Result<Self, Box<dyn Error>> {
+        let [user, password] = login.map(|part| Some(part.into()));
+        Options { data_dir: None, url: Some(url.into()), user, password, ca_file }.resolve()
+    }
+
     pub async fn open(&self) -> io::Result<Box<dyn Socket>> {
         match self {
             Self::Local(dir) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Client, Failure, MAIN, MALFORMED, Phase, Request};
 use crate::base::{Name, Time};
 use crate::config::FRAME_SIZE_MIN;
-use crate::front::{DIRECT, Heartbeat, Output};
+use crate::front::{DIRECT, FUNNEL, Heartbeat, Output};
 use crate::links::uri::Mechanism;
 use crate::message::{Reader, Table, TableBuf, Value};
 use crate::topology::GUEST;
@@ -30,12 +30,13 @@ impl Client {
         self.cluster = cluster.map(Name::from).unwrap_or_default();
 
         let capabilities = TableBuf::from_iter(CAPABILITIES.map(|name| (name, Value::Bool(true))));
-        let properties = TableBuf::from_iter([
+        let mut properties = TableBuf::from_iter([
             ("product", Value::Text(b"Leveret")),
             ("version", Value::Text(env!("CARGO_PKG_VERSION").as_bytes())),
             ("connection_name", Value::Text(self.title.as_bytes())),
             ("capabilities", Value::Table(capabilities.table())),
         ]);
+        self.funnel.iter().for_each(|queue| properties.push(FUNNEL, Value::Text(queue.as_bytes())));
         let (mechanism, response) = self.credentials();
         let start_ok = Request::new((10, 11)).table(properties.table()).short(mechanism);
         output.request(0, &start_ok.long(&response).short("en_US").payload);

@@ -36,6 +36,8 @@ pub struct Client {
     pub counted: u32,
     /// Whether the last request that had a fallback needed it.
     pub fell_back: bool,
+    /// A queue of this broker that is to get whatever it publishes.
+    pub funnel: Option<Name>,
     title: Name,
     phase: Phase,
     /// When the handshake runs out.
@@ -85,6 +87,7 @@ impl Client {
             declared: Name::default(),
             counted: 0,
             fell_back: false,
+            funnel: None,
             title,
             phase: Phase::Greeting,
             heartbeat: Heartbeat::new(Duration::ZERO, now),

@@ -86,7 +86,9 @@ impl Shovelling {
     fn stamp(&self, message: Message, now: Time) -> Fate {
         let (shovel, mut properties) = (&self.shovel, message.properties());
         let own = properties.headers();
-        let mut headers = shovel.dest_queue.as_ref().and_then(|_| disarm_cc(own));
+        let mut headers = (shovel.dest_queue.is_some() && !shovel.dest_keep_route)
+            .then(|| disarm_cc(own))
+            .flatten();
         if let Some((signature, _)) = &self.signature {
             let (table, earlier) =
                 (headers.as_ref().map_or(own, TableBuf::table), trail(own, SHOVELLED));

@@ -6,6 +6,7 @@ import { form } from "./form.js";
 import { policies, users, vhosts } from "./pages/admin.js";
 import { connection, connections, consumers } from "./pages/clients.js";
 import { exchange, exchanges } from "./pages/exchanges.js";
+import { links } from "./pages/links.js";
 import { overview } from "./pages/overview.js";
 import { queue, queues } from "./pages/queues.js";
 import { View } from "./view.js";
@@ -21,6 +22,7 @@ const SECTIONS = {
   exchanges: ["Exchanges", "", exchanges, exchange],
   connections: ["Connections", "", connections, connection],
   consumers: ["Consumers", "", consumers],
+  links: ["Links", "monitoring", links],
   policies: ["Policies", "policymaker", policies],
   vhosts: ["Vhosts", "administrator", vhosts],
   users: ["Users", "administrator", users],

@@ -59,7 +59,9 @@ impl Node {
         let old = pid();
         kill_process(old.unwrap(), Signal::KILL).unwrap();
         eventually("RabbitMQ is started again", || pid().is_some_and(|new| Some(new) != old));
-        eventually("RabbitMQ is back", || TcpStream::connect(self.amqp).is_ok());
+        eventually("RabbitMQ is back", || {
+            TcpStream::connect(self.amqp).is_ok() && self.api().get("overview").status == 200
+        });
     }
 
     pub fn process(&self) -> &Broker {
@@ -120,7 +122,14 @@ impl Endpoint {
 
     #[track_caller]
     pub fn set_parameter(&self, component: &str, name: &str, value: Value) {
-        self.api().set(&format!("parameters/{component}/VHOST/{name}"), json!({"value": value}));
+        let put = || {
+            self.api().put(&format!("parameters/{component}/VHOST/{name}"), json!({"value": value}))
+        };
+        // RabbitMQ fails while any of its links is stopping.
+        eventually("the parameter is taken", || match put() {
+            reply if reply.status == 400 => panic!("{}", reply.body),
+            reply => reply.status < 300,
+        });
     }
 
     #[track_caller]

@@ -5,6 +5,7 @@ mod kit;
 
 mod federated_exchanges;
 mod federated_queues;
+mod migration;
 mod mishaps;
 mod parameters;
 mod sharding;

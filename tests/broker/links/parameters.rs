@@ -47,6 +47,11 @@ fn a_malformed_definition_is_refused_with_the_name_of_its_field() {
         ] {
             refuses("shovel", shovel(json!({field: value})), field);
         }
+        refuses(
+            "shovel",
+            shovel(json!({"dest-uri": "amqp://ann@", "dest-keep-route": true})),
+            "dest-keep-route",
+        );
         refuses("shovel", shovel(json!({"ack-mode": "no-ack", "delete-after": 5})), "delete-after");
         for (field, value) in [
             ("uri", json!(5)),

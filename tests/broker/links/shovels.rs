@@ -135,6 +135,23 @@ fn what_the_target_nacks_stays_in_the_source_and_is_not_counted_against_it() {
 }
 
 #[test]
+fn a_shovel_whose_target_is_short_of_disk_holds_a_bounded_share_and_still_stops() {
+    only_leveret(|| {
+        let (mut near, far) =
+            (Broker::start(2, &[]), Broker::start(1, &["limits.disk_free=1000TB"]));
+        near.fill("jobs", (0..80).map(|number| numbered_body(number, MIB)));
+
+        near.shovel(["amqp://", &far.uri()], jobs_to_done(json!({})));
+
+        near.await_shovel(json!({"state": "blocked", "forwarded": 0, "pending": 16}));
+        assert!(near.connect().ready("jobs") >= 60);
+        near.stop();
+        near.start_again();
+        near.api().await_has("queues/VHOST/jobs", json!({"messages": 80}));
+    });
+}
+
+#[test]
 fn a_target_queue_that_is_deleted_is_made_again_and_nothing_falls_through() {
     with_leveret_near(|pair| {
         pair.push(jobs_to_done(json!({})));

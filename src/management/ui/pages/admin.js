@@ -5,12 +5,10 @@ import { badges, h, panel } from "../dom.js";
 import { actionForm } from "../form.js";
 import { pairs } from "../format.js";
 import { column, number, pagedTable, text } from "../table.js";
-import { vhostField } from "./parts.js";
+import { editor, vhostField } from "./parts.js";
 
 /** @import { Row } from "../api.js" */
 /** @import { Page } from "../app.js" */
-/** @import { Field } from "../form.js" */
-/** @import { Column } from "../table.js" */
 /** @import { View } from "../view.js" */
 
 const everything = (/** @type {string} */ label) => ({ label, value: ".*" });
@@ -119,21 +117,6 @@ export async function policies(view) {
     editor(view, "Policies", "policy", of("policies")),
     editor(view, "Operator policies", "operator policy", of("operator-policies")),
   ];
-}
-
-/** A list whose things can be added, changed and deleted.
- * @param {View} view @param {string} title @param {string} noun
- * @param {{list: string, item: (row: Row) => string, removal?: (row: Row) => string,
- *   columns: Column[], fields: Record<string, Field>}} kind */
-function editor(view, title, noun, { list, item, removal = item, columns, fields }) {
-  const remove = (/** @type {Row} */ row) =>
-    view.button(
-      "Delete",
-      () => call("DELETE", removal(row)),
-      `Delete the ${noun} ${row.name ?? `of ${row.user}`}, and all that it holds?`,
-    );
-  const set = actionForm(view, `Set ${noun}`, fields, (it) => call("PUT", item(it), it));
-  return panel(title, pagedTable(view, list, [...columns, column("", remove)]), set);
 }
 
 /** @param {View} view */

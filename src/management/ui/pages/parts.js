@@ -1,12 +1,14 @@
 // What several pages show.
 
 import { call, get, path } from "../api.js";
-import { h, link } from "../dom.js";
+import { h, link, panel } from "../dom.js";
 import { actionForm } from "../form.js";
 import { pairs } from "../format.js";
-import { column, text } from "../table.js";
+import { column, pagedTable, text } from "../table.js";
 
 /** @import { Row } from "../api.js" */
+/** @import { Field } from "../form.js" */
+/** @import { Column } from "../table.js" */
 /** @import { View } from "../view.js" */
 
 /** @param {string} vhost @param {string} name */
@@ -89,4 +91,24 @@ export function deleteButton(view, target, question, label = "Delete") {
     location.hash = `#/${target.split("/")[0]}`;
   };
   return view.button(label, remove, question);
+}
+
+/** A list whose things can be added, changed and deleted.
+ * @param {View} view @param {string} title @param {string} noun
+ * @param {{list: string, item: (row: Row) => string, removal?: (row: Row) => string,
+ *   body?: (row: Row) => Row, columns: Column[], fields: Record<string, Field>}} kind */
+export function editor(
+  view,
+  title,
+  noun,
+  { list, item, removal = item, body = (it) => it, columns, fields },
+) {
+  const remove = (/** @type {Row} */ row) =>
+    view.button(
+      "Delete",
+      () => call("DELETE", removal(row)),
+      `Delete the ${noun} ${row.name ?? `of ${row.user}`}, and all that it holds?`,
+    );
+  const set = actionForm(view, `Set ${noun}`, fields, (it) => call("PUT", item(it), body(it)));
+  return panel(title, pagedTable(view, list, [...columns, column("", remove)]), set);
 }
