@@ -1,4 +1,4 @@
-//! Leveret, an AMQP 0-9-1 broker with one shard for each core.
+//! Leveret, an AMQP 0-9-1 and 1.0 broker with one shard for each core.
 //!
 //! The modules are layers, and each imports only from those listed before it. Up to `shard` they
 //! are pure: time and bytes come in as arguments, and effects go out into buffers.
@@ -23,6 +23,8 @@ pub mod queue;
 pub mod front;
 
 pub mod amqp091;
+
+pub mod amqp10;
 
 pub mod links;
 

@@ -37,8 +37,6 @@ const CAPABILITIES: [&str; 9] = [
     "per_consumer_qos",
     "publisher_confirms",
 ];
-/// Each connection keeps what its client said of itself, for operators to see.
-const CLIENT_PROPERTIES_MAX: usize = 16 << 10;
 
 pub fn start(profile: &Profile, cx: &Context) -> AMQPMethod {
     let text = |text: &str| AMQPValue::LongString(text.into());
@@ -89,8 +87,7 @@ impl Step {
             (Self::StartOk, AMQPMethod::StartOk(start)) => {
                 peer.client = describe(&start.client_properties);
                 let properties = method::table(&start.client_properties, limits.table_depth).ok();
-                let properties = properties.filter(|table| table.0.len() <= CLIENT_PROPERTIES_MAX);
-                profile.client_properties = properties.unwrap_or_default();
+                profile.describe_client(properties.unwrap_or_default());
                 profile.mechanism = start.mechanism.as_str().into();
                 profile.log_in(start.response.as_bytes(), cx).map(Progress::Judged)
             }

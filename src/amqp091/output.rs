@@ -85,8 +85,8 @@ impl Output {
 
     #[inline]
     fn content(&mut self, channel: u16, message: &Message) {
-        if message.traits().has_bcc {
-            return self.content(channel, &message.without_header("BCC"));
+        if message.traits().has_hidden_parts() {
+            return self.content(channel, &message.shown());
         }
         let parts = message.parts();
         let (class_and_weight, size) = (basic_method(0), (parts.body.len() as u64).to_be_bytes());
@@ -96,6 +96,9 @@ impl Output {
 
     /// As `content`, with one more header, for the message's offset in a stream.
     fn content_at(&mut self, channel: u16, message: &Message, offset: u64) {
+        if message.traits().is_amqp10 {
+            return self.content_at(channel, &message.shown(), offset);
+        }
         let (flags, [before, headers, after]) =
             Properties::around_headers(message.parts().properties);
         let mut hidden = ["BCC", STREAM_OFFSET].into_iter();

@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::sync::Arc;
 
-use super::{ConnectionReport, Context, Output, Profile, Security};
+use super::{ConnectionReport, Context, Input, Output, Profile, Security};
 use crate::base::{ChannelId, Time};
 use crate::mail::{Delivery, Notice};
 
@@ -26,6 +27,11 @@ pub trait Connection: Any + Debug + Send {
 
     /// Acts on input. Says whether it stopped only to give others a turn.
     fn resume(&mut self, cx: &mut Context) -> bool;
+
+    /// Gives up the socket, if the client turns out to speak AMQP 1.0.
+    fn hand_over(&mut self) -> Option<Handover> {
+        None
+    }
 
     /// Takes the whole run.
     fn deliver(&mut self, run: &mut Run<'_>, cx: &mut Context);
@@ -64,6 +70,15 @@ pub enum Socket {
     /// Shut down the sending half, and read.
     HangUp,
     Close,
+}
+
+/// A client that has said no more than its protocol header, which is still in the input.
+#[derive(Debug)]
+pub struct Handover {
+    pub profile: Arc<Profile>,
+    pub input: Input,
+    /// When its time for the handshake runs out.
+    pub expires: Time,
 }
 
 /// The deliveries for one address that lie at the front of some notices.

@@ -10,6 +10,8 @@ mod peer;
 mod publish;
 mod report;
 mod rights;
+mod transaction;
+mod unacked;
 mod watch;
 
 use std::sync::Arc;
@@ -20,16 +22,18 @@ use crate::mail::{ConsumerId, Post};
 use crate::topology::{Logins, Topology};
 
 pub use confirms::Confirms;
-pub use connection::{Connection, Run, Socket};
+pub use connection::{Connection, Handover, Run, Socket};
 pub use input::{Input, ReadBuffers};
 pub use login::{DIRECT, FUNNEL, Judgement, Seats};
 pub use output::Output;
 pub use peer::{Client, Peer, Shards};
-pub use publish::check_content;
+pub use publish::{check_content, check_user};
 pub use report::{
     Certificate, ChannelReport, Churn, ConnectionReport, ConsumerReport, Ends, Profile, Security,
 };
-pub use watch::{ACK_CHECKS, Heartbeat, Pulse};
+pub use transaction::Transaction;
+pub use unacked::{Held, Unacked};
+pub use watch::{Heartbeat, Pulse};
 
 /// The RabbitMQ whose behaviour is offered. Clients parse it and change what they declare.
 pub const RABBITMQ_VERSION: &str = "4.2.0";
@@ -55,6 +59,8 @@ pub struct Context {
     pub route: Vec<QueueRef>,
     /// The copies that this turn's publishes have asked of queues.
     pub copies: usize,
+    /// For whoever must encode something before knowing how to frame it.
+    pub scratch: Vec<u8>,
 }
 
 /// What all shards share in letting clients in.
@@ -103,6 +109,7 @@ impl Context {
             random: fastrand::Rng::with_seed(seed),
             route: Vec::new(),
             copies: 0,
+            scratch: Vec::new(),
             config,
         }
     }

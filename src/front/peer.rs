@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::rights::Rights;
 use super::watch::ACK_CHECKS;
 use super::{Context, Ends, Output, Profile, Security};
-use crate::base::{ChannelId, ConnectionId, Name, Refusal, ShardId};
+use crate::base::{ChannelId, ConnectionId, Name, Refusal, ShardId, Time};
 use crate::mail::{Post, Request};
 use crate::queue::DELIVERY_WINDOW;
 use crate::topology::{Command, Order, Topology, VhostKey};
@@ -33,6 +33,7 @@ pub struct Peer {
     pub ack_clock: u32,
     /// The time between those checks. It only shrinks, so no delivery seems older than it is.
     pub ack_step: Duration,
+    pub(super) ack_check_due: Time,
     pub has_unacked: bool,
     pub has_exclusive_queues: bool,
     /// The channel that has just acted is closed, and its number is free.
@@ -76,6 +77,7 @@ impl Peer {
             delivering: 0,
             ack_clock: 0,
             ack_step: cx.config.limits.unacked_time / ACK_CHECKS,
+            ack_check_due: Time::NEVER,
             has_unacked: false,
             has_exclusive_queues: false,
             channel_ended: false,
@@ -145,10 +147,17 @@ impl Peer {
         }
     }
 
-    pub fn close_accounts(&mut self, post: &mut Post) {
+    /// Gives up its credit and its exclusive queues, and returns how many answers `from` will get.
+    pub fn leave(&mut self, from: Option<ChannelId>, post: &mut Post) -> usize {
         for (shard, _) in self.owed.drain(..) {
             post.requests.push(shard, Request::Disconnected(self.id));
         }
+        (self.ack_check_due, self.has_unacked) = (Time::NEVER, false);
+        let has_queues = std::mem::take(&mut self.has_exclusive_queues);
+        if has_queues {
+            post.command(from, Command::Disconnect(self.id));
+        }
+        has_queues.into()
     }
 }
 

@@ -9,7 +9,19 @@ use crate::mail::{Publish, Request};
 use crate::message::{Message, Properties, Traits};
 use crate::topology::{REPLY_TO, Vhost};
 
+const ASSEMBLING_MAX: usize = 256 << 20;
+
 impl Peer {
+    /// Only more frames can free this memory, so making the client wait would not help.
+    pub fn begin_assembling(&mut self, size: usize, limits: &Limits) -> Result<(), Refusal> {
+        self.assembling += size;
+        let limit = ASSEMBLING_MAX.max(2 * limits.message_size);
+        match self.assembling <= limit {
+            true => Ok(()),
+            false => Err(Refusal::LimitReached { what: "bytes in unfinished messages", limit }),
+        }
+    }
+
     #[inline]
     pub fn permit_publish(&mut self, vhost: &Vhost, message: &Message) -> Result<(), Refusal> {
         match self.rights.may_publish_anything {
@@ -53,13 +65,14 @@ impl Peer {
 #[inline]
 pub fn check_content(
     (properties, body_size): (&[u8], u64),
-    (user, may_impersonate): (&Name, bool),
+    sender: (&Name, bool),
     limits: &Limits,
 ) -> Result<(Traits, bool), Refusal> {
     if body_size > limits.message_size as u64 {
         return Err(Refusal::MessageTooLarge { size: body_size, max: limits.message_size });
     }
-    let Some(properties) = Properties::parse(properties) else {
+    let parsed = Properties::parse(properties).filter(|parsed| !parsed.traits().is_amqp10);
+    let Some(properties) = parsed else {
         return Err(Refusal::MalformedFrame("malformed message properties"));
     };
     let mut is_plain = properties.reply_to() != Some(REPLY_TO.as_bytes());
@@ -71,13 +84,20 @@ pub fn check_content(
             traits.has_bcc |= name == b"BCC";
         }
     }
-    if let Some(claimed) = properties.user_id().filter(|_| !may_impersonate)
-        && claimed != user.as_bytes()
-    {
-        return Err(Refusal::WrongUser { claimed: claimed.into(), user: user.clone() });
-    }
+    check_user(properties.user_id(), sender)?;
     if let Some(expiration) = properties.expiration().filter(|_| properties.ttl().is_none()) {
         return Err(Refusal::InvalidExpiration(expiration.into()));
     }
     Ok((traits, is_plain))
+}
+
+#[inline]
+pub fn check_user(
+    claimed: Option<&[u8]>,
+    (user, may_impersonate): (&Name, bool),
+) -> Result<(), Refusal> {
+    match claimed.filter(|claimed| !may_impersonate && *claimed != user.as_bytes()) {
+        Some(claimed) => Err(Refusal::WrongUser { claimed: claimed.into(), user: user.clone() }),
+        None => Ok(()),
+    }
 }

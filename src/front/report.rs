@@ -42,6 +42,7 @@ pub struct Profile {
     /// The one queue that gets all that such a link publishes, whatever exchange and key it names.
     pub funnel: Option<Name>,
     pub connected_at: Time,
+    pub is_amqp10: bool,
     pub security: Option<Box<Security>>,
     pub mechanism: Name,
     pub client_properties: TableBuf,
@@ -93,6 +94,17 @@ pub struct ConsumerReport {
 pub struct Churn {
     pub opened: u64,
     pub closed: u64,
+}
+
+/// Each connection keeps what its client said of itself, for operators to see.
+const CLIENT_PROPERTIES_MAX: usize = 16 << 10;
+
+impl Profile {
+    pub fn describe_client(&mut self, properties: TableBuf) {
+        if properties.0.len() <= CLIENT_PROPERTIES_MAX {
+            self.client_properties = properties;
+        }
+    }
 }
 
 impl Churn {

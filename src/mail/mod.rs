@@ -14,8 +14,8 @@ use crate::topology::{Change, Command};
 
 pub use notice::{Accepted, Answer, Delivery, Notice, Page, Sighting};
 pub use request::{
-    Ask, Browse, Cargo, ConsumerId, MessageId, Move, MoveKey, Origin, Publish, Request, Room,
-    Settlement, Share, SharedPrefetch, Subscription, Terms, Verdict,
+    Ask, Browse, Cargo, ConsumerId, LinkCredit, MessageId, Move, MoveKey, Origin, Publish, Request,
+    Room, Settlement, Share, SharedPrefetch, Subscription, Terms, Verdict,
 };
 
 /// The shard that the topology's writer lives on.

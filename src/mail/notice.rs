@@ -23,9 +23,11 @@ pub enum Notice {
     },
     /// A shard has synced its share of a move.
     Landed(MoveKey),
+    /// With the `until` of the credit that the consumer has used or given up.
+    Drained(ChannelId, ConsumerId, u64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub queue: QueueRef,
     /// `None` for `basic.get`.
@@ -119,6 +121,7 @@ impl Notice {
     pub fn shard(&self) -> ShardId {
         match self {
             Self::Deliver(to, _) | Self::Answer(to, _) | Self::Cancelled(to, _) => to.shard(),
+            Self::Drained(to, ..) => to.shard(),
             Self::Accepted(accepted) => accepted.channel.shard(),
             Self::Prepared { key, .. } | Self::Landed(key) => key.shard,
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use super::Sighting;
-use crate::base::{ChannelId, ConnectionId, QueueId, QueueRef, ShardId};
+use crate::base::{ChannelId, ConnectionId, Name, QueueId, QueueRef, ShardId};
 use crate::message::{Message, TableBuf};
 use crate::store::{MoveId, SEQ_END};
 use crate::topology::Command;
@@ -101,6 +101,8 @@ pub enum Verdict {
     Return,
     /// Its consumer had gone before it could be sent.
     Unsent,
+    /// As `Fail`, and counted even on a queue that has no limit or retry to count for.
+    Count,
 }
 
 #[derive(Debug)]
@@ -121,7 +123,8 @@ pub enum Ask {
         consumer: ConsumerId,
         keep_queue: bool,
     },
-    Browse(Box<Browse>),
+    /// With a selector that parses, it looks only at the messages that match.
+    Browse(Box<Browse>, Option<Name>),
     /// Takes out messages that have been browsed.
     Withdraw(Box<[Sighting]>),
     Oldest,
@@ -155,6 +158,16 @@ pub struct Terms {
     pub prefetch: u16,
     pub shared: Option<Arc<SharedPrefetch>>,
     pub paused: bool,
+    /// Present for a consumer in AMQP 1.0.
+    pub link: Option<LinkCredit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LinkCredit {
+    /// How many deliveries the consumer may have had since it began.
+    pub until: u64,
+    /// Once there is nothing more for it, it gives up the rest and hears `Notice::Drained`.
+    pub drains: bool,
 }
 
 /// A channel's own prefetch, which queues on any shard draw on and the channel refills.
@@ -244,7 +257,7 @@ impl Settlement {
         let follows = self.first.0 + u64::from(self.count) == next.first.0
             && (self.queue.id, self.consumer, self.verdict)
                 == (next.queue.id, next.consumer, next.verdict)
-            && (!matches!(self.verdict, Verdict::Fail | Verdict::Return)
+            && (!matches!(self.verdict, Verdict::Fail | Verdict::Return | Verdict::Count)
                 || self.body_bytes == next.body_bytes * u64::from(self.count));
         if follows {
             self.count += next.count;

@@ -11,9 +11,9 @@ use super::failure::{Failure, Fallible, Reply};
 use super::listing::Rows;
 use super::messages::Format;
 use super::{Api, exchanges, json, queues};
-use crate::base::{Kind, QueueRef, Refusal, Right};
+use crate::base::{Kind, Name, QueueRef, Refusal, Right};
 use crate::mail::{Answer, Ask, Browse, MessageId, Move, Page, Sighting, Verdict};
-use crate::message::Message;
+use crate::message::{Message, Selector};
 use crate::queue::return_address;
 use crate::topology::{QueueSpec, Vhost};
 
@@ -100,9 +100,10 @@ async fn show_page(call: &Call, queue: &QueueSpec, more: fn(&Sighting) -> Value)
         return Err(Failure::bad(format!("count must be at most {COUNT_MAX}")));
     }
     let (mut rest, mut rows) = (Browse { from: START, skip, count }, Rows::new(call));
+    let selector = selector(call.query.get("selector").map(String::as_str))?;
     let prefix = id_prefix(&call.api, queue);
     while rest.count > 0 && !rows.are_enough() {
-        let page = step(&call.api, queue, &mut rest).await?;
+        let page = step(&call.api, queue, &mut rest, &selector).await?;
         for sighting in page.found {
             let behind = page.ready.saturating_sub(skip + rows.count as u64 + 1);
             let mut row = format.describe(&sighting.message, sighting.redelivered, behind);
@@ -120,10 +121,13 @@ async fn show_page(call: &Call, queue: &QueueSpec, more: fn(&Sighting) -> Value)
 /// Gives each chosen message its fate, in batches that are each all or nothing.
 async fn dispose(call: &Call, queue: &QueueSpec, fate: impl Fn(&Message, &Vhost) -> Fate) -> Reply {
     let (mut count, mut skipped, mut batch_max) = (0, 0, u64::MAX);
+    let selector =
+        call.fields()?.read("selector", "a string", |it| it.as_str().map(String::from))?;
+    let selector = self::selector(selector.as_deref())?;
     for (mut rest, last) in chosen(call, queue).await? {
         while rest.count > 0 && rest.from <= last {
             let mut batch = Browse { count: rest.count.min(batch_max), ..rest };
-            let mut found = step(&call.api, queue, &mut batch).await?.found;
+            let mut found = step(&call.api, queue, &mut batch, &selector).await?.found;
             // A look that ends short has come to the end of the queue.
             let (seen, wanted) = (found.len() as u64, rest.count.min(batch_max));
             let left = if batch.count == 0 && seen < wanted { 0 } else { rest.count - seen };
@@ -231,8 +235,20 @@ fn id_prefix(api: &Api, queue: &QueueSpec) -> String {
     )
 }
 
-async fn step(api: &Api, queue: &QueueSpec, rest: &mut Browse) -> Fallible<Page> {
-    let Answer::Page(page) = api.ask(queue.reference(), Ask::Browse(Box::new(*rest))).await? else {
+fn selector(text: Option<&str>) -> Fallible<Option<Name>> {
+    let parsed =
+        Selector::parse(text.unwrap_or_default()).map_err(|bad| Failure::bad(bad.to_string()))?;
+    Ok(parsed.and(text).map(Name::from))
+}
+
+async fn step(
+    api: &Api,
+    queue: &QueueSpec,
+    rest: &mut Browse,
+    selector: &Option<Name>,
+) -> Fallible<Page> {
+    let ask = Ask::Browse(Box::new(*rest), selector.clone());
+    let Answer::Page(page) = api.ask(queue.reference(), ask).await? else {
         return Err(Refusal::NotFound(queue.subject()).into());
     };
     if page.rest.count > 0 && page.rest.from == rest.from {

@@ -128,7 +128,7 @@ fn describe_connection(connection: &ConnectionReport, api: &Api) -> Value {
         "user": profile.user,
         "state": if connection.is_blocked { "blocked" } else { "running" },
         "type": "network",
-        "protocol": "AMQP 0-9-1",
+        "protocol": if profile.is_amqp10 { "AMQP 1-0" } else { "AMQP 0-9-1" },
         "auth_mechanism": profile.mechanism,
         "host": profile.ends.local.ip(),
         "port": profile.ends.local.port(),

@@ -94,7 +94,7 @@ impl Format {
     }
 
     pub fn describe(self, message: &Message, redelivered: bool, remaining: u64) -> Value {
-        let shown = message.traits().has_bcc.then(|| message.without_header("BCC"));
+        let shown = message.traits().has_hidden_parts().then(|| message.shown());
         let (message, (exchange, key)) = (shown.as_ref().unwrap_or(message), message.route());
         let body = &message.body()[..message.body().len().min(self.truncate)];
         let (payload, encoding) = match str::from_utf8(body) {

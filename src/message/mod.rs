@@ -1,9 +1,11 @@
 //! The message: the publisher's own bytes, and views that read them in place.
 
+pub mod amqp10;
 mod json;
 mod properties;
 mod reader;
 mod rewrite;
+mod selector;
 mod table;
 
 use std::ops::Range;
@@ -13,10 +15,13 @@ use serde::{Deserialize, Serialize};
 
 pub use properties::{Properties, TTL_MAX};
 pub use reader::Reader;
+pub use selector::{BadSelector, SELECTOR, Selector};
 pub use table::{Array, Table, TableBuf, Value};
 
 /// The header in which a delivery from a stream says where it stands.
 pub const STREAM_OFFSET: &str = "x-stream-offset";
+/// The header in which a redelivery says how often the message has failed.
+pub const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// One slice of a read buffer or of a mapped segment. It begins with the route and ends with the
 /// body; framing may lie between the three parts.
@@ -54,6 +59,8 @@ pub struct Traits {
     pub has_died: bool,
     /// An operator is moving it, so it is no duplicate. Its next queue does not keep this.
     pub is_moved: bool,
+    /// It came in AMQP 1.0, and its properties hold an envelope that no AMQP 0-9-1 client sees.
+    pub is_amqp10: bool,
     pub priority: u8,
 }
 
@@ -160,11 +167,17 @@ impl Message {
 }
 
 impl Traits {
+    /// Whether an AMQP 0-9-1 client must be given `Message::shown` instead.
+    #[inline]
+    pub fn has_hidden_parts(self) -> bool {
+        self.has_bcc | self.is_amqp10
+    }
+
     #[inline]
     pub fn from_bytes([flags, priority]: [u8; 2]) -> Self {
-        let [persistent, expires, has_bcc, has_died, is_moved] =
-            [1, 2, 4, 8, 16].map(|bit| flags & bit != 0);
-        Self { persistent, expires, has_bcc, has_died, is_moved, priority }
+        let [persistent, expires, has_bcc, has_died, is_moved, is_amqp10] =
+            [1, 2, 4, 8, 16, 32].map(|bit| flags & bit != 0);
+        Self { persistent, expires, has_bcc, has_died, is_moved, is_amqp10, priority }
     }
 
     #[inline]
@@ -173,7 +186,8 @@ impl Traits {
             | u8::from(self.expires) << 1
             | u8::from(self.has_bcc) << 2
             | u8::from(self.has_died) << 3
-            | u8::from(self.is_moved) << 4;
+            | u8::from(self.is_moved) << 4
+            | u8::from(self.is_amqp10) << 5;
         [flags, self.priority]
     }
 }

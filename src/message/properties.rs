@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
+use super::amqp10::{Envelope, field};
 use super::{Reader, Table, Traits, Value};
 
 /// Each property's value without its length. Absent and empty stay distinct.
@@ -20,7 +21,7 @@ enum Shape {
 use Shape::{Fixed, Long, Short};
 
 /// In the order of the flags, from the highest bit down.
-const SHAPES: [Shape; 14] = [
+const SHAPES: [Shape; 15] = [
     Short,
     Short,
     Long,
@@ -35,8 +36,9 @@ const SHAPES: [Shape; 14] = [
     Short,
     Short,
     Short,
+    Long,
 ];
-const NAMES: [&str; SHAPES.len()] = [
+const NAMES: [&str; 14] = [
     "content_type",
     "content_encoding",
     "headers",
@@ -53,15 +55,31 @@ const NAMES: [&str; SHAPES.len()] = [
     "cluster_id",
 ];
 
-const HEADERS: usize = 2;
-const DELIVERY_MODE: usize = 3;
-const PRIORITY: usize = 4;
-const CORRELATION_ID: usize = 5;
-const REPLY_TO: usize = 6;
-const EXPIRATION: usize = 7;
-const MESSAGE_ID: usize = 8;
-const TIMESTAMP: usize = 9;
-const USER_ID: usize = 11;
+/// Each one's place among the flags.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Property {
+    ContentType,
+    ContentEncoding,
+    Headers,
+    DeliveryMode,
+    Priority,
+    CorrelationId,
+    ReplyTo,
+    Expiration,
+    MessageId,
+    Timestamp,
+    Type,
+    UserId,
+    AppId,
+    /// The broker's own, under a flag that the basic class leaves unused.
+    Envelope = 14,
+}
+
+/// Appends properties, which must come in the order of their flags.
+pub(super) struct Writer<'a> {
+    out: &'a mut Vec<u8>,
+    flags_at: usize,
+}
 
 /// Ten years, as in RabbitMQ.
 pub const TTL_MAX: Duration = Duration::from_hours(10 * 365 * 24);
@@ -108,6 +126,7 @@ impl<'a> Properties<'a> {
     /// before the headers, in them and after them. So one can be added without a copy of the rest.
     #[inline]
     pub fn around_headers(bytes: &[u8]) -> ([u8; 2], [&[u8]; 3]) {
+        const HEADERS: usize = Property::Headers as usize;
         let mut reader = Reader(bytes);
         let (flags, start) = (reader.u16().unwrap_or(0), reader);
         let has = |index: usize| flags & 0x8000 >> index != 0;
@@ -154,25 +173,47 @@ impl<'a> Properties<'a> {
     #[inline]
     pub fn traits(&self) -> Traits {
         Traits {
-            persistent: self.0[DELIVERY_MODE] == Some(&[2]),
-            expires: self.0[EXPIRATION].is_some(),
-            priority: self.0[PRIORITY].map_or(0, |priority| priority[0]),
+            persistent: self.get(Property::DeliveryMode) == Some(&[2]),
+            expires: self.get(Property::Expiration).is_some(),
+            priority: self.get(Property::Priority).map_or(0, |priority| priority[0]),
+            is_amqp10: self.get(Property::Envelope).is_some(),
             ..Traits::default()
         }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, property: Property) -> Option<&'a [u8]> {
+        self.0[property as usize]
+    }
+
+    #[inline]
+    pub fn envelope(&self) -> Option<Envelope<'a>> {
+        Envelope::parse(self.get(Property::Envelope)?)
+    }
+
+    /// The name of the message's group, in whichever way its publisher gave it.
+    #[inline]
+    pub fn group(&self) -> Option<Value<'a>> {
+        let own = || self.envelope()?.property(field::GROUP_ID).text().map(Value::Text);
+        self.headers().get("x-group-id").or_else(|| self.headers().get("JMSXGroupID")).or_else(own)
+    }
+
+    pub(super) fn remove_envelope(&mut self) {
+        self.0[Property::Envelope as usize] = None;
     }
 
     /// Empty if the message has none.
     #[inline]
     pub fn headers(&self) -> Table<'a> {
-        Table(self.0[HEADERS].unwrap_or_default())
+        Table(self.get(Property::Headers).unwrap_or_default())
     }
 
     pub fn reply_to(&self) -> Option<&'a [u8]> {
-        self.0[REPLY_TO]
+        self.get(Property::ReplyTo)
     }
 
     pub fn expiration(&self) -> Option<&'a [u8]> {
-        self.0[EXPIRATION]
+        self.get(Property::Expiration)
     }
 
     /// The expiration, if it is there and is a number of milliseconds.
@@ -182,31 +223,31 @@ impl<'a> Properties<'a> {
     }
 
     pub fn correlation_id(&self) -> Option<&'a [u8]> {
-        self.0[CORRELATION_ID]
+        self.get(Property::CorrelationId)
     }
 
     pub fn message_id(&self) -> Option<&'a [u8]> {
-        self.0[MESSAGE_ID]
+        self.get(Property::MessageId)
     }
 
     pub fn timestamp(&self) -> Option<&'a [u8]> {
-        self.0[TIMESTAMP]
+        self.get(Property::Timestamp)
     }
 
     pub fn user_id(&self) -> Option<&'a [u8]> {
-        self.0[USER_ID]
+        self.get(Property::UserId)
     }
 
     pub fn set_headers(&mut self, headers: Table<'a>) {
-        self.0[HEADERS] = Some(headers.0);
+        self.0[Property::Headers as usize] = Some(headers.0);
     }
 
     pub fn remove_expiration(&mut self) {
-        self.0[EXPIRATION] = None;
+        self.0[Property::Expiration as usize] = None;
     }
 
     pub fn remove_user_id(&mut self) {
-        self.0[USER_ID] = None;
+        self.0[Property::UserId as usize] = None;
     }
 
     /// Takes on those properties that `other` has.
@@ -215,7 +256,46 @@ impl<'a> Properties<'a> {
     }
 
     pub fn set_reply_to(&mut self, address: &'a [u8]) {
-        self.0[REPLY_TO] = Some(address);
+        self.0[Property::ReplyTo as usize] = Some(address);
+    }
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    pub fn new(out: &'a mut Vec<u8>) -> Self {
+        out.put_u16(0);
+        Self { flags_at: out.len() - 2, out }
+    }
+
+    /// Leaves out a value that is too long.
+    #[inline]
+    pub fn short(&mut self, property: Property, value: Option<impl AsRef<[u8]>>) {
+        if let Some(value) = value.filter(|value| value.as_ref().len() <= 255) {
+            self.out.push(value.as_ref().len() as u8);
+            self.fixed(property, Some(value));
+        }
+    }
+
+    #[inline]
+    pub fn fixed(&mut self, property: Property, value: Option<impl AsRef<[u8]>>) {
+        if let Some(value) = value {
+            self.out[self.flags_at + property as usize / 8] |= 0x80 >> (property as usize % 8);
+            self.out.extend_from_slice(value.as_ref());
+        }
+    }
+
+    /// Leaves it out if `fill` appends nothing.
+    #[inline]
+    pub fn long(&mut self, property: Property, fill: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.out.len();
+        self.out.put_u32(0);
+        fill(self.out);
+        let len = (self.out.len() - start - 4) as u32;
+        self.out[start..start + 4].copy_from_slice(&len.to_be_bytes());
+        match len {
+            0 => self.out.truncate(start),
+            _ => self.fixed(property, Some([])),
+        }
     }
 }
 

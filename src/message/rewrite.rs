@@ -47,6 +47,21 @@ impl Message {
         message
     }
 
+    /// The message as an AMQP 0-9-1 client or an operator sees it.
+    #[cold]
+    pub fn shown(&self) -> Self {
+        let ((exchange, key), mut properties) = (self.route(), self.properties());
+        let headers = properties.headers().without(|name| name == b"BCC");
+        if self.traits().has_bcc {
+            properties.set_headers(headers.table());
+        }
+        properties.remove_envelope();
+        let mut message = self.rewritten(exchange, key, &properties);
+        let traits = Traits { has_bcc: false, is_amqp10: false, ..self.traits() };
+        message.packed = super::pack(self.route_len(), traits);
+        message
+    }
+
     fn replace_header(&self, name: &str, value: Option<Value<'_>>) -> Self {
         let ((exchange, key), mut properties) = (self.route(), self.properties());
         let mut headers = properties.headers().without(|found| found == name.as_bytes());

@@ -44,6 +44,11 @@ impl<'a> Table<'a> {
         self.entries().map(|(key, value, _)| (key, value))
     }
 
+    /// With each value's type letter, which tells how wide a number was.
+    pub fn typed(self) -> impl Iterator<Item = (&'a [u8], u8, Value<'a>)> {
+        self.entries().map(|(key, value, entry)| (key, entry[1 + key.len()], value))
+    }
+
     pub fn get(self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
         self.iter().find(|(found, _)| *found == key.as_ref()).map(|(_, value)| value)
     }
@@ -78,8 +83,13 @@ impl<'a> Table<'a> {
 
 impl<'a> Array<'a> {
     pub fn iter(self) -> impl Iterator<Item = Value<'a>> {
+        self.typed().map(|(_, value)| value)
+    }
+
+    /// With each value's type letter.
+    pub fn typed(self) -> impl Iterator<Item = (u8, Value<'a>)> {
         let mut reader = Reader(self.0);
-        std::iter::from_fn(move || Value::read(&mut reader))
+        std::iter::from_fn(move || Some((*reader.0.first()?, Value::read(&mut reader)?)))
     }
 }
 

@@ -4,6 +4,7 @@ use super::schedule::Schedule;
 use super::{Queue, Site};
 use crate::base::{ChannelId, Refusal, Time};
 use crate::mail::{Answer, Ask, ConsumerId, Notice, Post, Subscription};
+use crate::message::Selector;
 use crate::store::Store;
 use crate::topology::{Arguments, QueueType};
 
@@ -72,7 +73,10 @@ impl Queue {
                 }
                 Ok(Answer::Done)
             }
-            Ask::Browse(browse) => Ok(Answer::Page(self.browse(*browse, site))),
+            Ask::Browse(browse, selector) => {
+                let selector = selector.and_then(|text| Selector::parse(&text).ok()?);
+                Ok(Answer::Page(self.browse(*browse, selector.as_ref(), site)))
+            }
             Ask::Withdraw(chosen) => Ok(self.take_chosen(chosen, site)),
             Ask::Ends => Ok(Answer::Ends(self.ends(site))),
             Ask::Oldest => Ok(self.oldest(site).map_or(Answer::Paging, |at| {
@@ -100,17 +104,27 @@ impl Queue {
             arguments.forbid(&[PRIORITY], "every consumer of a stream gets every message")?;
         }
         let priority = arguments.int(PRIORITY, i64::MIN..=i64::MAX)?.unwrap_or(0);
-        let reader = self.reader_for(&subscription, arguments, site)?;
-        match self.consumers.add(subscription, priority, reader, &mut site.outlets) {
-            true => Ok(()),
-            false => Err(Refusal::ExclusiveUse(of)),
+        let (id, reader) = (subscription.id, self.reader_for(&subscription, arguments, site)?);
+        let selector = if reader.is_none() { arguments.selector()? } else { None };
+        let selector = selector.map(|(_, selector)| selector);
+        if !self.consumers.add(
+            subscription,
+            priority,
+            reader,
+            selector.is_some(),
+            &mut site.outlets,
+        ) {
+            return Err(Refusal::ExclusiveUse(of));
         }
+        selector.into_iter().for_each(|it| self.selections.get_or_insert_default().add(id, it));
+        Ok(())
     }
 
     /// Says whether the last consumer has left.
     fn cancel(&mut self, consumer: ConsumerId, site: &mut Site) -> bool {
         self.stream.iter_mut().for_each(|stream| stream.forget(consumer));
         self.consumers.remove(consumer);
+        self.forget_selection(consumer);
         let was_last = self.consumers.are_all_gone();
         if was_last {
             self.end_leases(&mut site.store);

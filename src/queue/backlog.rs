@@ -37,6 +37,8 @@ struct Line {
     parked: RoaringTreemap,
     /// Below the cursor, and yet never delivered.
     passed_over: RoaringTreemap,
+    /// From the cursor on, and yet delivered.
+    picked: RoaringTreemap,
     /// Ready and not parked.
     candidates: u64,
     delivered_before_start: u64,
@@ -58,7 +60,7 @@ impl Backlog {
         let candidates = lane.count();
         self.ready += candidates;
         self.bytes += lane.body_bytes_at_start();
-        let (withheld, returned, parked, passed_over) = Default::default();
+        let (withheld, returned, parked, passed_over, picked) = Default::default();
         let (lane, cursor, delivered_before_start) = (store.add_lane(lane), 0, 0);
         self.lines.push(Line {
             lane,
@@ -67,6 +69,7 @@ impl Backlog {
             returned,
             parked,
             passed_over,
+            picked,
             candidates,
             delivered_before_start,
         });
@@ -96,6 +99,12 @@ impl Backlog {
     /// Each lane's index and key, most urgent first.
     pub fn lanes(&self) -> impl Iterator<Item = (u8, LaneKey)> {
         self.lines.iter().enumerate().rev().map(|(index, line)| (index as u8, line.lane))
+    }
+
+    /// Most urgent first.
+    pub fn lanes_with_ready(&self) -> impl Iterator<Item = u8> {
+        let lines = self.lines.iter().enumerate().rev();
+        lines.filter(|(_, it)| it.candidates > 0 || !it.parked.is_empty()).map(|(at, _)| at as u8)
     }
 
     #[inline]
@@ -149,7 +158,13 @@ impl Backlog {
     #[inline]
     pub fn is_redelivery(&self, id: MessageId) -> bool {
         let (line, seq) = (&self.lines[usize::from(id.lane())], id.seq());
-        seq < line.delivered_before_start || (seq < line.cursor && !line.passed_over.contains(seq))
+        seq < line.delivered_before_start
+            || (seq < line.cursor && !line.passed_over.contains(seq))
+            || (!line.picked.is_empty() && line.picked.contains(seq))
+    }
+
+    pub fn was_out_before_start(&self, id: MessageId) -> bool {
+        id.seq() < self.lines[usize::from(id.lane())].delivered_before_start
     }
 
     /// Reads an unsettled message. One that is damaged is dropped, and gives `None`.
@@ -197,6 +212,15 @@ impl Backlog {
         self.ready -= 1;
     }
 
+    /// As `take`, for a message that is being delivered.
+    pub fn pick(&mut self, id: MessageId, store: &Store) {
+        self.take(id, store);
+        let line = &mut self.lines[usize::from(id.lane())];
+        if id.seq() >= line.cursor {
+            line.picked.insert(id.seq());
+        }
+    }
+
     /// Messages that had left go back to their places.
     pub fn restore(&mut self, lane: u8, seqs: Range<u64>) {
         let line = &mut self.lines[usize::from(lane)];
@@ -233,6 +257,9 @@ impl Backlog {
         if seqs.end > line.cursor {
             line.withheld.remove_range(seqs.clone());
         }
+        if !line.picked.is_empty() {
+            line.picked.remove_range(seqs.clone());
+        }
         store.settle(line.lane, seqs);
     }
 
@@ -248,6 +275,7 @@ impl Backlog {
                 from = kept.saturating_add(1);
             }
             (line.passed_over, line.candidates) = Default::default();
+            line.picked &= &line.withheld;
             line.advance_to(line.cursor, store);
         }
         (self.ready, self.bytes) = (0, 0);

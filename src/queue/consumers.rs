@@ -18,6 +18,8 @@ pub struct Consumers {
     exclusive: bool,
     joined: u64,
     single: Option<Single>,
+    /// Those who want to hear when there is nothing more for them.
+    pub draining: Vec<ConsumerId>,
 }
 
 /// The state of a queue with a single active consumer.
@@ -38,6 +40,8 @@ pub struct Consumer {
     pub no_ack: bool,
     pub terms: Terms,
     pub unacked: u32,
+    pub delivered: u64,
+    pub is_selective: bool,
     pub reader: Option<Box<Reader>>,
     priority: i64,
     joined: u64,
@@ -89,6 +93,7 @@ impl Consumers {
         subscription: Subscription,
         priority: i64,
         reader: Option<Box<Reader>>,
+        is_selective: bool,
         outlets: &mut Outlets,
     ) -> bool {
         let Subscription { id, channel, no_ack, exclusive, terms, .. } = subscription;
@@ -108,6 +113,8 @@ impl Consumers {
                 no_ack,
                 terms,
                 unacked: 0,
+                delivered: 0,
+                is_selective,
                 reader,
                 priority,
                 joined,
@@ -175,6 +182,9 @@ impl Consumers {
         if terms.shared.is_some() && self.rota.front().is_some_and(|(_, first)| *first == id) {
             self.end_turn();
         }
+        if terms.link.is_some_and(|link| link.drains) && !self.draining.contains(&id) {
+            self.draining.push(id);
+        }
         self.refresh(id, |consumer| consumer.terms = terms);
     }
 
@@ -202,10 +212,15 @@ impl Consumers {
         }
     }
 
-    /// A particular consumer, if it has credit.
+    pub fn seat(&self, id: ConsumerId) -> Option<Seat> {
+        self.all.get_index_of(&id).map(Seat)
+    }
+
+    /// A particular consumer, if it has credit and takes any message.
     pub fn with_credit(&self, id: ConsumerId, outlets: &Outlets) -> Option<Seat> {
         let (index, _, consumer) = self.all.get_full(&id)?;
-        (consumer.has_credit() && outlets[consumer.outlet].has_room()).then_some(Seat(index))
+        (consumer.has_credit() && !consumer.is_selective && outlets[consumer.outlet].has_room())
+            .then_some(Seat(index))
     }
 
     /// Sends the consumer that `next` gave behind its equals.
@@ -267,11 +282,12 @@ impl Consumer {
     }
 
     #[inline]
-    fn has_credit(&self) -> bool {
-        let Terms { prefetch, shared, paused } = &self.terms;
+    pub fn has_credit(&self) -> bool {
+        let Terms { prefetch, shared, paused, link } = &self.terms;
         let limit = if *prefetch == 0 { UNACKED_MAX } else { u32::from(*prefetch) };
         let within_limits = || self.unacked < limit && shared.as_ref().is_none_or(|s| s.has_room());
-        !paused && !self.is_standby && (self.no_ack || within_limits())
+        let is_spent = link.is_some_and(|link| self.delivered >= link.until);
+        !paused && !self.is_standby && !is_spent && (self.no_ack || within_limits())
     }
 }
 

@@ -227,7 +227,8 @@ impl Queue {
             // Negated, as the plugin had it, the header delays the message no further.
             let delay = message.delay().unwrap_or_default().as_millis() as i64;
             let letter = message.with_header("x-delay", Value::Int(-delay));
-            vhost.route_from(exchange, &letter, &letter.routing_keys(), route);
+            let own = str::from_utf8(message.route().0).ok().filter(|_| exchange.is_empty());
+            vhost.route_from(own.unwrap_or(exchange), &letter, &letter.routing_keys(), route);
             return Some(letter);
         }
         let key = self.options.dead_letter_key.as_deref();

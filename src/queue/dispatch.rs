@@ -1,13 +1,13 @@
 //! Hands ready messages to getters and to consumers with credit.
 
-use super::backlog::Item;
+use super::backlog::{Backlog, Item};
 use super::consumers::Seat;
 use super::groups::Claim;
 use super::{Queue, SHARE, Site};
 use crate::base::{Event, Time};
 use crate::mail::{Answer, Delivery, MessageId, Notice, Post};
 use crate::message::Message;
-use crate::store::Death;
+use crate::store::{Death, Store};
 
 impl Queue {
     #[inline]
@@ -16,6 +16,8 @@ impl Queue {
             return (0..self.getters.len()).for_each(|_| self.answer_empty(site, post));
         } else if self.stream.is_some() {
             return self.feed_readers(site, post);
+        } else if self.selections.is_some() {
+            return self.dispatch_selectively(site, post);
         }
         for _ in 0..SHARE {
             if self.backlog.ready() == 0 && self.getters.is_empty() {
@@ -83,6 +85,7 @@ impl Queue {
         let consumer = &mut self.consumers[seat];
         (delivery.consumer, delivery.needs_ack) = (Some(consumer.id), !consumer.no_ack);
         delivery.counted = delivery.needs_ack && consumer.terms.shared.is_some();
+        consumer.delivered += 1;
         consumer.unacked += u32::from(delivery.needs_ack);
         site.outlets[consumer.outlet].unwritten += delivery.message.weight();
         self.traffic.count_delivery(true, delivery.needs_ack, delivery.redelivered);
@@ -91,8 +94,14 @@ impl Queue {
     }
 
     /// Finds the head a taker, unless it has expired or its group is busy.
-    #[inline]
-    fn offer(&mut self, item: Item, mut seat: Option<Seat>, site: &mut Site, post: &mut Post) {
+    #[inline(always)]
+    pub(super) fn offer(
+        &mut self,
+        item: Item,
+        mut seat: Option<Seat>,
+        site: &mut Site,
+        post: &mut Post,
+    ) {
         if self.has_expired(&item, site.now) {
             return self.discard(&item, Death::Expired, site);
         }
@@ -112,8 +121,7 @@ impl Queue {
         if seat.is_some_and(|seat| !self.consumers[seat].claim_credit()) {
             return;
         }
-        let no_ack = seat.map_or_else(|| self.getters[0].1, |seat| self.consumers[seat].no_ack);
-        let delivery = self.hand_over(item, no_ack, site);
+        let delivery = self.hand_over(item, seat, Backlog::take_head, site);
         if let Some(group) = group {
             self.hold_group(group, &delivery, seat.map(|seat| self.consumers[seat].id));
         }
@@ -131,13 +139,15 @@ impl Queue {
         }
     }
 
-    #[inline]
-    fn hand_over(
+    #[inline(always)]
+    pub(super) fn hand_over(
         &mut self,
         Item { id, at, message }: Item,
-        no_ack: bool,
+        seat: Option<Seat>,
+        take: impl FnOnce(&mut Backlog, MessageId, &Store),
         site: &mut Site,
     ) -> Delivery {
+        let no_ack = seat.map_or_else(|| self.getters[0].1, |seat| self.consumers[seat].no_ack);
         let lane = self.backlog.lane(id.lane());
         if message.traits().persistent {
             self.hold = self.hold.max(site.store.lease(lane, id.seq()));
@@ -145,9 +155,9 @@ impl Queue {
         let mut delivery = Delivery::new(self.reference, id, message);
         (delivery.needs_ack, delivery.redelivered) = (!no_ack, self.backlog.is_redelivery(id));
         if delivery.redelivered {
-            self.show_failures(&mut delivery, site);
+            self.show_failures(&mut delivery, seat, site);
         }
-        self.backlog.take_head(id, &site.store);
+        take(&mut self.backlog, id, &site.store);
         self.backlog.bytes = self.backlog.bytes.saturating_sub(delivery.body_bytes.into());
         if no_ack {
             self.backlog.settle(id.lane(), id.seq()..id.seq() + 1, &mut site.store);
@@ -165,7 +175,7 @@ impl Queue {
         site.counts.waits.record(micros);
     }
 
-    fn answer_empty(&mut self, site: &mut Site, post: &mut Post) {
+    pub(super) fn answer_empty(&mut self, site: &mut Site, post: &mut Post) {
         self.traffic[Event::GetEmpty] += 1;
         self.answer_getter(Answer::Empty, site, post);
     }

@@ -55,8 +55,9 @@ impl Queue {
         }
     }
 
-    /// Minds the deadlines of messages that have come back.
+    /// Minds the deadlines of messages that have come back, and who may have passed them by.
     pub(super) fn watch_again(&mut self, lane: u8, seqs: Range<u64>) {
+        self.selections.iter_mut().for_each(|selections| selections.revisit(lane, seqs.clone()));
         self.ttl_due = Time(0);
         if let Some(schedule) = &mut self.schedule {
             schedule

@@ -55,8 +55,7 @@ impl Queue {
     #[inline]
     pub(super) fn group_of(&self, message: &Message) -> Option<u64> {
         self.groups.as_ref()?;
-        let headers = message.properties().headers();
-        Some(headers.get("x-group-id").or_else(|| headers.get("JMSXGroupID"))?.fingerprint() as u64)
+        Some(message.properties().group()?.fingerprint() as u64)
     }
 
     pub(super) fn group_holding(&self, id: MessageId) -> Option<u64> {

@@ -173,6 +173,7 @@ impl Host {
         while let Some((queue, consumer)) = self.site.outlets[outlet].next_waiting() {
             let Some(queue) = self.queues.get_mut(&queue) else { continue };
             queue.consumers.leave_outlet(consumer);
+            queue.stir(&mut self.site);
             queue.dispatch(&mut self.site, post);
         }
     }

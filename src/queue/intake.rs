@@ -37,6 +37,10 @@ impl Queue {
         site: &mut Site,
         post: &mut Post,
     ) {
+        if self.filter.as_ref().is_some_and(|filter| !filter.matches(&message)) && !intake.is_moved
+        {
+            return;
+        }
         let key = self.key_of(&message).filter(|_| !intake.is_moved);
         if key.is_some_and(|key| self.has_seen(key, site)) {
             // The original may not be synced yet.
@@ -104,6 +108,7 @@ impl Queue {
         self.backlog.ready() == 0
             && !self.is_paused
             && self.groups.is_none()
+            && self.selections.is_none()
             && !self.reference.logs(message.traits().persistent)
     }
 }

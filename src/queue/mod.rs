@@ -9,6 +9,7 @@ mod death;
 mod deduplication;
 mod demand;
 mod dispatch;
+mod drain;
 mod expiry;
 mod groups;
 mod host;
@@ -22,6 +23,7 @@ mod receipts;
 mod reconfigure;
 mod returns;
 mod schedule;
+mod selection;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -29,6 +31,7 @@ use std::sync::Arc;
 
 use crate::base::{ChannelId, IndexSet, QueueId, QueueRef, Time, Timers, Traffic, Waits};
 use crate::mail::{MessageId, Notice, Post};
+use crate::message::Selector;
 use crate::store::{Lane, Mark, Store};
 use crate::topology::{QueueOptions, QueueSpec, QueueType, Topology};
 use backlog::Backlog;
@@ -42,6 +45,7 @@ use outlets::Outlets;
 use overflow::Reserved;
 use receipts::Receipts;
 use schedule::Schedule;
+use selection::Selections;
 use stream::Stream;
 
 pub use death::return_address;
@@ -83,6 +87,9 @@ struct Queue {
     groups: Option<Box<Groups>>,
     keys: Option<Box<Keys>>,
     stream: Option<Box<Stream>>,
+    /// Present while some consumer has a selector.
+    selections: Option<Box<Selections>>,
+    filter: Option<Box<Selector>>,
 }
 
 /// What the queues of a shard share.
@@ -129,6 +136,8 @@ impl Queue {
             dead_letters: None,
             groups: None,
             keys: None,
+            selections: None,
+            filter: None,
             stream: (options.kind == QueueType::Stream).then(Box::default),
             options,
             spec,
@@ -159,7 +168,9 @@ impl Queue {
     }
 
     fn tend(&mut self, topology: &Topology, site: &mut Site, post: &mut Post) {
+        self.selections.iter_mut().for_each(|selections| selections.wake_groups());
         let mut due = self.catch_up(site, post).min(self.forget_old_keys(site));
+        self.end_drains(site, post);
         if self.life != Life::Stopped {
             due = due.min(self.send_dead_letters(topology, site, post));
             due = due.min(self.advance_life(site, post));

@@ -4,6 +4,7 @@ use super::backlog::{Item, Paging};
 use super::{Life, Queue, SHARE, Site};
 use crate::base::{QueueId, Time, Traffic, Waits};
 use crate::mail::{Answer, Browse, ConsumerId, Delivery, MessageId, Page, Sighting};
+use crate::message::Selector;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueueReport {
@@ -30,7 +31,8 @@ pub struct Unacked {
 }
 
 /// Passing over a message needs no read, so a step can do far more of that.
-const SKIPS_MAX: u64 = 8 * SHARE as u64;
+const READ_COST: u64 = 8;
+const SKIPS_MAX: u64 = READ_COST * SHARE as u64;
 const STEP_BYTES_MAX: usize = 1 << 20;
 
 impl Queue {
@@ -51,18 +53,27 @@ impl Queue {
     }
 
     /// Takes one bounded step through the ready messages, and disturbs none.
-    pub(super) fn browse(&mut self, mut rest: Browse, site: &mut Site) -> Page {
+    pub(super) fn browse(
+        &mut self,
+        mut rest: Browse,
+        selector: Option<&Selector>,
+        site: &mut Site,
+    ) -> Page {
         let (mut found, mut skips, mut bytes) = (Vec::new(), 0, 0);
-        while rest.count > 0 && found.len() < SHARE && skips < SKIPS_MAX && bytes < STEP_BYTES_MAX {
+        while rest.count > 0 && skips < SKIPS_MAX && bytes < STEP_BYTES_MAX {
             let Some(id) = self.first_ready_from(rest.from, site) else {
                 rest.count = 0;
                 break;
             };
-            if rest.skip > 0 {
+            if rest.skip > 0 && selector.is_none() {
                 (rest.skip, skips) = (rest.skip - 1, skips + 1);
             } else {
                 let Ok(item) = self.read_ready(id, site) else { break };
-                if let Some(Item { at, message, .. }) = item {
+                skips += READ_COST;
+                let item = item.filter(|item| selector.is_none_or(|it| it.matches(&item.message)));
+                if item.is_some() && rest.skip > 0 {
+                    rest.skip -= 1;
+                } else if let Some(Item { at, message, .. }) = item {
                     (rest.count, bytes) = (rest.count - 1, bytes + message.weight());
                     let (age, redelivered) = (site.now.since(at), self.backlog.is_redelivery(id));
                     found.push(Sighting { id, age, redelivered, message });

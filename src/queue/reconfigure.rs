@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Queue, Site};
 use crate::base::Time;
+use crate::message::Selector;
 use crate::store::{Lane, LaneId};
 use crate::topology::{QueueSpec, QueueType};
 
@@ -37,6 +38,8 @@ impl Queue {
             self.dead_letters.get_or_insert_default();
         }
         self.set_grouping(self.options.groups);
+        let selector = self.options.selector.as_deref();
+        self.filter = selector.and_then(|text| Selector::parse(text).ok()?).map(Box::new);
         self.ttl_due = Time(0);
         self.stir(site);
     }

@@ -1,9 +1,10 @@
 //! What consumers make of their deliveries: acks, rejects, delivery counts and delayed retries.
 
+use super::consumers::Seat;
 use super::{Queue, SHARE, Site};
 use crate::base::{Event, Time};
 use crate::mail::{Delivery, MessageId, Settlement, Verdict};
-use crate::message::Value;
+use crate::message::{DELIVERY_COUNT, Value};
 use crate::store::{Death, Note};
 use crate::topology::QueueType;
 
@@ -28,13 +29,14 @@ impl Queue {
         let ids = seqs.clone().map(|seq| MessageId::new(lane, seq));
         let counts_failures = self.options.kind == QueueType::Quorum
             || self.options.delivery_limit.is_some()
-            || self.options.retry.is_some();
+            || self.options.retry.is_some()
+            || settlement.verdict == Verdict::Count;
         match settlement.verdict {
             Verdict::Reject if self.makes_dead_letters() && !self.is_being_deleted() => {
                 ids.clone().for_each(|id| self.bury(id, Death::Rejected, site));
             }
             Verdict::Ack | Verdict::Reject => self.backlog.settle(lane, seqs, &mut site.store),
-            verdict @ (Verdict::Fail | Verdict::Return) if counts_failures => {
+            verdict @ (Verdict::Fail | Verdict::Return | Verdict::Count) if counts_failures => {
                 let body_bytes = settlement.body_bytes / u64::from(settlement.count);
                 ids.clone().for_each(|id| self.fail(id, verdict, body_bytes, site));
                 // A count that a client has seen must not be lost in a crash.
@@ -42,7 +44,7 @@ impl Queue {
                     self.hold = site.store.hurry();
                 }
             }
-            Verdict::Fail | Verdict::Return | Verdict::Unsent => {
+            Verdict::Fail | Verdict::Return | Verdict::Count | Verdict::Unsent => {
                 self.backlog.bytes += settlement.body_bytes;
                 self.backlog.restore(lane, seqs.clone());
                 self.watch_again(lane, seqs);
@@ -60,12 +62,17 @@ impl Queue {
         notes.messages().len().max(runs) < FAILURES_MAX || self.backlog.is_redelivery(id)
     }
 
-    pub(super) fn show_failures(&self, delivery: &mut Delivery, site: &Site) {
-        let failures = self.note_of(delivery.id, site).failures;
-        if self.options.kind == QueueType::Quorum && failures > 0 {
-            delivery.message =
-                delivery.message.with_header("x-delivery-count", Value::Int(failures.into()));
+    /// A consumer in AMQP 1.0 is told on any queue. What a crash may have cut short counts as one.
+    #[cold]
+    pub(super) fn show_failures(&self, delivery: &mut Delivery, to: Option<Seat>, site: &Site) {
+        let mut failures = self.note_of(delivery.id, site).failures;
+        if to.is_some_and(|seat| self.consumers[seat].terms.link.is_some()) {
+            failures = failures.max(self.backlog.was_out_before_start(delivery.id).into());
+        } else if self.options.kind != QueueType::Quorum || failures == 0 {
+            return;
         }
+        delivery.message =
+            delivery.message.with_header(DELIVERY_COUNT, Value::Int(failures.into()));
     }
 
     /// Puts back the messages whose wait is over, and returns when to look again.

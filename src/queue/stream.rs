@@ -9,7 +9,7 @@ use super::consumers::Seat;
 use super::{Queue, SHARE, Site};
 use crate::base::{IndexSet, QueueRef, Refusal, Time};
 use crate::mail::{ConsumerId, Delivery, MessageId, Post, Subscription};
-use crate::message::{Message, STREAM_OFFSET as OFFSET, Value};
+use crate::message::{Message, STREAM_OFFSET as OFFSET, Selector, Value};
 use crate::topology::{Arguments, age};
 
 #[derive(Debug, Default)]
@@ -28,6 +28,7 @@ pub struct Reader {
     /// Empty for no filter.
     wanted: IndexSet<Box<[u8]>>,
     wants_unlabelled: bool,
+    selector: Option<Selector>,
 }
 
 const FILTER: &str = "x-stream-filter";
@@ -36,6 +37,10 @@ const UNFILTERED: &str = "x-stream-match-unfiltered";
 impl Stream {
     pub fn has_readers_at_the_end(&self) -> bool {
         !self.at_the_end.is_empty()
+    }
+
+    pub fn is_at_the_end(&self, reader: ConsumerId) -> bool {
+        self.at_the_end.contains(&reader)
     }
 
     pub fn forget(&mut self, reader: ConsumerId) {
@@ -85,6 +90,7 @@ impl Queue {
             since,
             wanted,
             wants_unlabelled: arguments.flag(UNFILTERED)?,
+            selector: arguments.selector()?.map(|(_, selector)| selector),
         })))
     }
 
@@ -167,6 +173,9 @@ impl Queue {
 
 impl Reader {
     fn wants(&self, message: &Message) -> bool {
+        if self.selector.as_ref().is_some_and(|selector| !selector.matches(message)) {
+            return false;
+        }
         self.wanted.is_empty()
             || match message
                 .properties()

@@ -5,6 +5,7 @@ use std::io::Write;
 
 use slab::Slab;
 
+use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
 use crate::base::{ChannelId, ConnectionId, Refusal, Time, Timers};
 use crate::front::{Connection, Context, Ends, Run, Socket};
@@ -183,6 +184,10 @@ impl Connections {
             return;
         };
         entry.is_runnable = entry.connection.resume(cx);
+        if let Some(handover) = entry.connection.hand_over() {
+            entry.connection = Box::new(Amqp10::new(entry.id, handover, cx));
+            entry.is_runnable = true;
+        }
         if entry.is_runnable {
             self.runnable.push_back(slot);
         }

@@ -245,7 +245,7 @@ impl Shard {
             let Some(notice) = notices.nth(delivered) else { return };
             let to = match notice {
                 Notice::Deliver(..) => unreachable!("those at the front have just been delivered"),
-                Notice::Answer(to, _) | Notice::Cancelled(to, _) => to,
+                Notice::Answer(to, _) | Notice::Cancelled(to, _) | Notice::Drained(to, ..) => to,
                 Notice::Accepted(accepted) => {
                     self.cx.in_flight -= accepted.weight;
                     accepted.channel

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::base::{Name, Refusal, Subject};
-use crate::message::{TTL_MAX, Table, Value};
+use crate::message::{SELECTOR, Selector, TTL_MAX, Table, Value};
 
 /// An object's arguments, with its name for the refusals.
 #[derive(Clone, Copy)]
@@ -58,6 +58,13 @@ impl<'a> Arguments<'a> {
             let chosen = of.iter().find(|(name, _)| value == Value::Text(name.as_bytes()));
             chosen.map(|(_, choice)| *choice)
         })
+    }
+
+    /// With its text.
+    pub fn selector(&self) -> Read<(&'a str, Selector)> {
+        let text = self.read(SELECTOR, "a string", |value| str::from_utf8(value.text()?).ok())?;
+        let parsed = Selector::parse(text.unwrap_or_default());
+        Ok(text.zip(parsed.map_err(|bad| self.invalid(SELECTOR, &bad.to_string()))?))
     }
 
     /// Refuses the first of these arguments that is there.

@@ -103,7 +103,7 @@ impl Scope<'_> {
             vhost.queues.len() >= **limit
                 && vhost.queues().filter(|queue| !queue.is_internal()).count() >= **limit
         };
-        let limit = vhost.limits.get(&Limit::Queues).filter(|_| !queue.is_for_replies());
+        let limit = vhost.limits.get(&Limit::Queues).filter(|_| !super::is_internal(&queue.name));
         match limit.filter(is_reached) {
             Some(&limit) => {
                 Err(Refusal::TooManyQueues { queue: queue.name, vhost: vhost.name.clone(), limit })

@@ -10,6 +10,8 @@ const KNOWN: [&str; 4] = [ALTERNATE_EXCHANGE, DELAYED_TYPE, "hash-header", "hash
 const DELAYED_TYPE: &str = "x-delayed-type";
 /// No client can name a queue with a line break in it.
 const WAITING_ROOM_PREFIX: &str = "delayed\n";
+/// The waiting room of no exchange. Each of its messages goes on to the one that it was sent to.
+pub const COMMON_WAITING_ROOM: &str = WAITING_ROOM_PREFIX;
 
 impl ExchangeSpec {
     pub(super) fn check(&self) -> Result<(), Refusal> {

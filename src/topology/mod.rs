@@ -31,18 +31,21 @@ pub use access::{DEFAULT_EXCHANGE, Permission, TopicPermission};
 pub use arguments::{Arguments, age};
 pub use change::{Change, Edit, Limit, Limits};
 pub use command::{Command, Order, Outcome, QueueDeclaration};
+pub use exchange_options::COMMON_WAITING_ROOM;
 pub use logins::{Login, Logins, Proof};
 pub use model::{Account, CLUSTER_ID, CLUSTER_NAME, DEFAULT_VHOST, Topology, VhostKey};
 pub use parameter::{Component, Upstreams};
 pub use pattern::Pattern;
 pub use policy::{ApplyTo, Policies, Policy, PolicyKind};
-pub use queue_options::{CONSUMER_TIMEOUT, Overflow, QUEUE_TYPE, QueueOptions, QueueType};
+pub use queue_options::{CONSUMER_TIMEOUT, JMS, Overflow, QUEUE_TYPE, QueueOptions, QueueType};
 pub use user::{BROKER, GUEST, Hashing, Password, User};
 pub use vhost::Vhost;
 pub use writer::{Executed, Writer};
 
 /// The pseudo-queue of direct reply-to. Each consumer of it gets a real queue under this prefix.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+/// A connection holds a client id by owning the exclusive queue of that name under this prefix.
+pub const CLIENT_ID_PREFIX: &str = "client\n";
 pub const RESERVED_PREFIX: &str = "amq.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -142,8 +145,14 @@ impl QueueSpec {
 
     /// Whether the broker made it for its own use, so that no list shows it.
     pub fn is_internal(&self) -> bool {
-        self.name.starts_with(REPLY_TO) || exchange_options::is_waiting_room(&self.name)
+        is_internal(&self.name)
     }
+}
+
+fn is_internal(queue: &str) -> bool {
+    queue.starts_with(REPLY_TO)
+        || queue.starts_with(CLIENT_ID_PREFIX)
+        || exchange_options::is_waiting_room(queue)
 }
 
 impl Binding {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::{Arguments, age};
 use super::exchange_options::{delayed_exchange_of, is_waiting_room};
-use super::{QueueDeclaration, QueueSpec, REPLY_TO};
+use super::{QueueDeclaration, QueueSpec};
 use crate::base::{Kind, Name, Refusal, Subject};
-use crate::message::{Table, TableBuf, Value};
+use crate::message::{SELECTOR, Table, TableBuf, Value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueOptions {
@@ -33,6 +33,8 @@ pub struct QueueOptions {
     pub consumer_timeout: Option<Duration>,
     /// It is to live on the shard of the connection that declares it.
     pub client_local: bool,
+    /// It takes only the messages that this selects.
+    pub selector: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +94,7 @@ const KNOWN: &[(&str, &[QueueType])] = &[
     ("x-cache-ttl", QUEUES),
     ("x-cache-size", QUEUES),
     ("x-message-groups", QUEUES),
+    (SELECTOR, &[Classic, Quorum, Stream]),
     ("x-queue-mode", &[Classic]),
     ("x-quorum-initial-group-size", &[Quorum]),
     ("x-initial-cluster-size", &[Stream]),
@@ -100,6 +103,9 @@ const KNOWN: &[(&str, &[QueueType])] = &[
 ];
 
 pub const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
+/// Gives a queue the priorities and groups that JMS expects. A redeclaration need not repeat it.
+pub const JMS: &str = "x-jms";
+const JMS_PRIORITY_MAX: u8 = 9;
 const LOCATORS: [&str; 2] = ["x-queue-leader-locator", "x-queue-master-locator"];
 const TYPES: [(&str, QueueType); 3] =
     [("classic", Classic), ("quorum", Quorum), ("stream", Stream)];
@@ -137,6 +143,8 @@ impl QueueOptions {
             ("reject-publish-dlx", Overflow::RejectPublishDlx),
         ];
         let max_age = arguments.read("x-max-age", "an age such as 7D or 12h", age)?;
+        let is_for_jms = arguments.flag(JMS)? && kind != Stream;
+        let max_priority = arguments.int("x-max-priority", 0..=255)?.map(|max| max as u8);
         Ok(Self {
             kind,
             message_ttl: arguments.millis("x-message-ttl", 0)?.or(max_age),
@@ -147,7 +155,7 @@ impl QueueOptions {
             max_bytes: arguments.count("x-max-length-bytes", 0)?,
             slack_bytes: arguments.count("x-stream-max-segment-size-bytes", 0)?.unwrap_or(0),
             overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
-            max_priority: arguments.int("x-max-priority", 0..=255)?.map(|max| max as u8),
+            max_priority: max_priority.or(is_for_jms.then_some(JMS_PRIORITY_MAX)),
             single_active: arguments.flag("x-single-active-consumer")?,
             delivery_limit: match arguments.int("x-delivery-limit", i64::MIN..=i64::MAX)? {
                 Some(limit) => limit.try_into().ok(),
@@ -155,9 +163,10 @@ impl QueueOptions {
             },
             retry: retry(arguments)?,
             deduplication: deduplication(arguments)?,
-            groups: arguments.flag("x-message-groups")?,
+            groups: arguments.flag("x-message-groups")? || is_for_jms,
             consumer_timeout: arguments.millis(CONSUMER_TIMEOUT, 1)?,
             client_local: is_client_local(arguments)?,
+            selector: arguments.selector()?.map(|(text, _)| text.into()),
         })
     }
 
@@ -238,10 +247,6 @@ impl QueueDeclaration {
         {
             self.arguments.push(QUEUE_TYPE, Value::Text(kind.name().as_bytes()));
         }
-    }
-
-    pub(super) fn is_for_replies(&self) -> bool {
-        self.name.starts_with(REPLY_TO)
     }
 
     fn is_lasting(&self) -> bool {

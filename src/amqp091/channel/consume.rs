@@ -11,13 +11,9 @@ use super::sharded::Goal;
 use super::{Channel, Mode, NOT_FOR_BROKERS, Then};
 use crate::amqp091::method::{self, Method};
 use crate::base::{ChannelId, HashMap, IndexMap, Kind, Name, QueueRef, Refusal, Right};
-use crate::config::TIMEOUT_MIN;
-use crate::front::{ACK_CHECKS, ConsumerReport, Context, Peer};
+use crate::front::{ConsumerReport, Context, Peer};
 use crate::mail::{Ask, ConsumerId, Delivery, Post, SharedPrefetch, Subscription, Terms};
-use crate::message::TableBuf;
-use crate::topology::{
-    Arguments, CONSUMER_TIMEOUT, Command, Order, QueueDeclaration, QueueSpec, REPLY_TO,
-};
+use crate::topology::{Command, Order, QueueDeclaration, QueueSpec, REPLY_TO};
 
 #[derive(Debug, Default)]
 pub struct Consumers {
@@ -268,7 +264,7 @@ impl Channel {
             let queue = vhost.queue(&about.queue.name).ok().filter(|it| it.id == about.queue.id);
             let Some(queue) = queue.filter(|queue| !queue.is_internal()) else { continue };
             about.queue = queue.clone();
-            about.timeout = timeout(queue, &about.arguments, peer, cx).unwrap_or(about.timeout);
+            about.timeout = peer.ack_timeout(queue, &about.arguments, cx).unwrap_or(about.timeout);
             if vhost.permit(&peer.profile.user, Right::Read, Kind::Queue, &queue.name).is_err() {
                 barred.push(about.id);
             }
@@ -337,7 +333,7 @@ impl Channel {
             return Err(Refusal::LimitReached { what: "consumers per channel", limit });
         }
         let arguments = method::table(&consume.arguments, cx.config.limits.table_depth)?;
-        let timeout = timeout(spec, &arguments, peer, cx)?;
+        let timeout = peer.ack_timeout(spec, &arguments, cx)?;
         let (id, queue, terms) =
             (cx.new_consumer(), spec.reference(), self.consumers.terms.clone());
         let encoded_tag = [&[tag.len() as u8], tag.as_bytes()].concat().into();
@@ -396,18 +392,4 @@ impl Channel {
 
 fn cancel_ok(tag: &str) -> Method {
     AMQPMethod::CancelOk(basic::CancelOk { consumer_tag: method::short(tag) }).into()
-}
-
-/// How long a consumer may keep a delivery. The connection checks often enough from now on.
-fn timeout(
-    queue: &QueueSpec,
-    arguments: &TableBuf,
-    peer: &mut Peer,
-    cx: &Context,
-) -> Result<Duration, Refusal> {
-    let arguments = Arguments { of: &queue.subject(), table: arguments.table() };
-    let chosen = arguments.millis(CONSUMER_TIMEOUT, 1)?.or(queue.options().consumer_timeout);
-    let timeout = chosen.unwrap_or(cx.config.limits.unacked_time).max(TIMEOUT_MIN);
-    peer.ack_step = peer.ack_step.min(timeout / ACK_CHECKS);
-    Ok(timeout)
 }

@@ -16,15 +16,13 @@ use super::frame::{
 };
 use super::method::{self, Method};
 use crate::base::{ChannelId, Event, Kind, Name, Refusal, Right, Seat, Traffic};
-use crate::front::{ChannelReport, Confirms, Context, Peer, Shards};
+use crate::front::{ChannelReport, Confirms, Context, Peer, Shards, Transaction, Unacked};
 use crate::mail::{Answer, ConsumerId, Notice};
 use crate::message::Message;
 use crate::topology::QueueDeclaration;
-use acks::Unacked;
 use consume::Consumers;
 use publish::Content;
 use sharded::Search;
-use transaction::Transaction;
 
 #[derive(Debug)]
 pub struct Channel {
@@ -109,7 +107,7 @@ impl Channel {
             Mode::Transacting(transaction) => (None, Some(transaction.size())),
         };
         let (prefetch, consumers) = self.consumers.report();
-        let (id, unacked, traffic) = (self.id, self.unacked.len(), self.traffic);
+        let (id, unacked, traffic) = (self.id, self.unacked.count(), self.traffic);
         ChannelReport { id, prefetch, unacked, unconfirmed, uncommitted, traffic, consumers }
     }
 
@@ -172,7 +170,10 @@ impl Channel {
             }
             Notice::Cancelled(_, consumer) => self.cancelled(consumer, peer),
             Notice::Answer(_, answer) => return self.answer((*answer)?, peer, cx),
-            Notice::Deliver(..) | Notice::Prepared { .. } | Notice::Landed(_) => {
+            Notice::Deliver(..)
+            | Notice::Prepared { .. }
+            | Notice::Landed(_)
+            | Notice::Drained(..) => {
                 unreachable!("these take other ways")
             }
         }

@@ -33,7 +33,6 @@ pub const NO_ROUTE: (u16, &str) = (312, "NO_ROUTE");
 const NO_CONSUMERS: (u16, &str) = (313, "NO_CONSUMERS");
 /// A header alone reserves no more than this. Beyond it, memory follows what really comes.
 const RESERVED_BODY_MAX: usize = 256 << 10;
-const ASSEMBLING_MAX: usize = 256 << 20;
 
 impl Channel {
     /// A message whose frames all lie in `rest` is taken from there without a copy.
@@ -73,15 +72,7 @@ impl Channel {
                     (header.properties.len(), header.body_size as usize);
                 bytes.reserve_exact(properties_len + body_size.min(RESERVED_BODY_MAX));
                 bytes.extend_from_slice(header.properties);
-                peer.assembling += bytes.len() + body_size;
-                // Only more frames can free this memory, so making the client wait would not help.
-                let limit = ASSEMBLING_MAX.max(2 * cx.config.limits.message_size);
-                if peer.assembling > limit {
-                    return Err(Refusal::LimitReached {
-                        what: "bytes in unfinished messages",
-                        limit,
-                    });
-                }
+                peer.begin_assembling(bytes.len() + body_size, &cx.config.limits)?;
                 Header { properties_len, traits, is_plain, len: bytes.len() + body_size }
             }
             (Some(header), FrameType::Body) if bytes.len() + frame.payload.len() <= header.len => {
@@ -135,7 +126,10 @@ impl Channel {
                 cx.counts.confirms_asked += 1;
                 confirms.next_number()
             }
-            Mode::Transacting(transaction) => return transaction.publish(message, flags, cx),
+            Mode::Transacting(_) if flags.immediate => {
+                return Err(Refusal::NotImplemented("immediate=true in a transaction"));
+            }
+            Mode::Transacting(it) => return it.publish(message, flags.mandatory, cx),
         };
         if cx.route.is_empty() {
             self.unroutable(&message, flags, peer, cx);

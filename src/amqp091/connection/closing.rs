@@ -9,7 +9,6 @@ use crate::amqp091::frame::MethodId;
 use crate::amqp091::method;
 use crate::base::{ChannelId, Refusal, Time};
 use crate::front::{Connection, Context};
-use crate::topology::Command;
 
 /// How long a client gets to answer a close, or to close its socket.
 const CLOSE_TIME: Duration = Duration::from_secs(3);
@@ -72,13 +71,8 @@ impl Amqp091 {
         let mut answers = channels.map(|channel| channel.cancel_all(from, stopping, cx)).sum();
         cx.counts.channels.closed += self.channels.len() as u64;
         self.channels.drain(..).for_each(|(_, mut channel)| channel.requeue_all(cx));
-        self.peer.close_accounts(&mut cx.post);
-        if std::mem::take(&mut self.peer.has_exclusive_queues) {
-            cx.post.command(from, Command::Disconnect(self.peer.id));
-            answers += 1;
-        }
-        (self.heartbeat.due, self.ack_check_due) = (Time::NEVER, Time::NEVER);
-        self.peer.has_unacked = false;
+        answers += self.peer.leave(from, &mut cx.post);
+        self.heartbeat.due = Time::NEVER;
         cx.counts.connections.closed += u64::from(self.seats.take().is_some());
         answers
     }

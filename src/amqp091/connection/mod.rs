@@ -20,8 +20,8 @@ use super::handshake::{self, Progress, Step};
 use super::method::{self, Scope};
 use crate::base::{ChannelId, ConnectionId, IndexMap, Refusal, Time};
 use crate::front::{
-    Connection, ConnectionReport, Context, Ends, Heartbeat, Input, Judgement, Output, Peer,
-    Profile, Pulse, Run, Seats, Security, Shortage, Socket,
+    Connection, ConnectionReport, Context, Ends, Handover, Heartbeat, Input, Judgement, Output,
+    Peer, Profile, Pulse, Run, Seats, Security, Shortage, Socket,
 };
 use crate::mail::Notice;
 
@@ -43,7 +43,6 @@ pub struct Amqp091 {
     /// The broker is stopping, so the link at the other end of its pipe is about to close it.
     is_stopping: bool,
     heartbeat: Heartbeat,
-    ack_check_due: Time,
     seats: Option<Seats>,
     /// Received and sent.
     octets: [u64; 2],
@@ -52,6 +51,8 @@ pub struct Amqp091 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Greeting,
+    /// The client has asked for AMQP 1.0.
+    Foreign,
     Handshake(Step),
     /// The verdict on its login is kept from it until the state runs out.
     Judged {
@@ -89,7 +90,6 @@ impl Amqp091 {
             blocked: false,
             is_stopping: false,
             heartbeat: Heartbeat::new(Duration::ZERO, cx.now),
-            ack_check_due: Time::NEVER,
             seats: None,
             octets: [0; 2],
         }
@@ -182,10 +182,7 @@ impl Connection for Amqp091 {
             self.set_blocked(cx.shortage);
         }
         self.peer.repay(&mut cx.post);
-        if self.peer.has_unacked {
-            self.ack_check_due = self.ack_check_due.min(cx.now + self.peer.ack_step);
-        }
-        self.expires.min(self.heartbeat.due).min(self.ack_check_due)
+        self.expires.min(self.heartbeat.due).min(self.peer.next_ack_check(cx.now))
     }
 
     fn tick(&mut self, cx: &mut Context) {
@@ -205,11 +202,17 @@ impl Connection for Amqp091 {
                 }
             }
         }
-        if self.ack_check_due <= cx.now {
-            (self.ack_check_due, self.peer.has_unacked) = (Time::NEVER, false);
-            self.peer.ack_clock += u32::from(!self.held_up);
+        if self.peer.begin_ack_check(cx.now, !self.held_up) {
             self.channels.values_mut().for_each(|channel| channel.check_acks(&mut self.peer, cx));
         }
+    }
+
+    fn hand_over(&mut self) -> Option<Handover> {
+        (self.state == State::Foreign).then(|| Handover {
+            profile: self.peer.profile.clone(),
+            input: std::mem::take(&mut self.input),
+            expires: self.expires,
+        })
     }
 
     fn secure(&mut self, security: Security) {
@@ -260,7 +263,7 @@ impl Amqp091 {
         match self.state {
             State::Open | State::Handshake(_) | State::Closing => {}
             State::Greeting => return self.greet(rest, cx),
-            State::Judged { .. } => return false,
+            State::Judged { .. } | State::Foreign => return false,
             State::Releasing(_) | State::Draining { .. } | State::Gone => *rest = &[],
         }
         let mut after = *rest;
@@ -294,6 +297,10 @@ impl Amqp091 {
     }
 
     fn greet(&mut self, rest: &mut &[u8], cx: &mut Context) -> bool {
+        if let [b'A', b'M', b'Q', b'P', 0 | 3, 1, 0, 0, ..] = rest {
+            self.state = State::Foreign;
+            return false;
+        }
         let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else {
             self.stalled = false;
             return false;

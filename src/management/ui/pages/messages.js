@@ -37,9 +37,15 @@ export function delayedBrowser(view, target) {
 function browser(view, target, time, actions) {
   const [rows, pager] = [h("div", {}), h("span", { className: "pager" })];
   const everything = h("input", { type: "checkbox" });
+  const filter = h("input", {
+    placeholder: "Selector, such as colour = 'blue'",
+    ariaLabel: "Selector",
+    onchange: () => load(0, filter.value).catch((error) => view.fail(error)),
+  });
   /** @type {Set<string>} */
   const chosen = new Set();
-  let offset = 0;
+  // Those of the rows that are shown.
+  let [offset, selector] = [0, ""];
 
   const checkbox = (/** @type {Row} */ { id }) => {
     const onchange = () => chosen.delete(id) || chosen.add(id);
@@ -56,28 +62,29 @@ function browser(view, target, time, actions) {
     h("button", { disabled, onclick: () => load(to).catch((error) => view.fail(error)) }, label);
 
   /** @param {number} from @returns {Promise<void>} */
-  async function load(from) {
+  async function load(from, wanted = selector) {
+    const page = `offset=${from}&count=${PAGE_SIZE}&truncate=${BODY_SHOWN}`;
     /** @type {Row[]} */
-    const found = await get(`${target}?offset=${from}&count=${PAGE_SIZE}&truncate=${BODY_SHOWN}`);
+    const found = await get(`${target}?${page}&selector=${encodeURIComponent(wanted)}`);
     if (found.length === 0 && from > 0) return load(0);
     const [end, behind] = [from + found.length, found.at(-1)?.message_count ?? 0];
-    offset = from;
+    [offset, selector] = [from, wanted];
     everything.checked = false;
     chosen.clear();
     fill(rows, table(columns, found));
     fill(
       pager,
-      end > 0 && `${count(from + 1)}–${count(end)} of ${count(end + behind)}`,
+      end > 0 && `${count(from + 1)}–${count(end)}${selector ? "" : ` of ${count(end + behind)}`}`,
       step("Reload", from),
       step("Previous", Math.max(from - PAGE_SIZE, 0), from === 0),
-      step("Next", end, behind === 0),
+      step("Next", end, behind === 0 || found.length < PAGE_SIZE),
     );
   }
 
   /** @type {Apply} */
   async function apply(verb, done, more) {
     if (chosen.size === 0 && !everything.checked) throw new Error("Choose some messages first.");
-    const choice = everything.checked ? { all: true } : { ids: [...chosen] };
+    const choice = everything.checked ? { all: true, selector } : { ids: [...chosen] };
     const changing = call("POST", `${target}/${verb}`, { ...choice, ...more });
     const { count: changed, skipped } = await changing.finally(() => load(offset));
     return `${count(changed)} ${done}${skipped ? `, and ${count(skipped)} had nowhere to go` : ""}.`;
@@ -86,7 +93,8 @@ function browser(view, target, time, actions) {
   const reload = () => load(offset);
   reload().catch((error) => fill(rows, h("p", { className: "none" }, error.message)));
   const tools = h("span", {}, h("label", {}, everything, "All, on every page"), ...actions(apply));
-  return { reload, element: h("div", {}, h("div", { className: "toolbar" }, tools, pager), rows) };
+  const toolbar = h("div", { className: "toolbar" }, tools, filter, pager);
+  return { reload, element: h("div", {}, toolbar, rows) };
 }
 
 /** @param {Row} message */
