@@ -1,5 +1,6 @@
 # Real clients in four languages go through seven messaging patterns, and two frameworks and
-# operators' tools through what they are used for. Include from the root.
+# operators' tools through what they are used for. So do three clients of AMQP 1.0, one of them
+# JMS. Include from the root.
 #
 #   make interop                                     a debug build, on one shard and on four
 #   make interop INTEROP_BIN=target/release/leveret  that binary instead
@@ -11,7 +12,7 @@
 # Needs Python 3.10, Node.js 20, Go 1.24, Java 17 and Maven, or later ones, and see management.mk.
 
 interop_tools := rabbit-hole rabbitmqadmin promtool
-INTEROP_CLIENTS ?= pika amqplib go java celery spring \
+INTEROP_CLIENTS ?= pika amqplib go java celery spring jms amqp10 rhea \
   $(if $(INTEROP_URL),$(if $(INTEROP_HTTP_URL),$(interop_tools)),$(interop_tools))
 
 interop_src := tests/interop
@@ -30,6 +31,13 @@ interop_pika := $(interop_venv)/.installed
 interop_amqplib := $(interop_src)/node/node_modules/.installed
 interop_jars := $(interop_out)/jars/.installed
 interop_java := $(interop_out)/classes/Patterns.class
+
+# The recipe that puts the jars of a pom.xml beside the target.
+define fetch_jars
+rm -rf $(@D)
+mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D)) $(1)
+@touch $@
+endef
 
 .PHONY: interop lint-interop interop-pika interop-amqplib interop-go interop-java
 
@@ -76,13 +84,13 @@ $(interop_amqplib): $(interop_src)/node/package-lock.json
 	@touch $@
 
 $(interop_jars): $(interop_src)/java/pom.xml
-	rm -rf $(@D)
-	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
-	@touch $@
+	$(fetch_jars)
 
 $(interop_java): $(interop_src)/java/Patterns.java $(interop_jars)
 	javac -Xlint:all -Werror -cp '$(interop_out)/jars/*' -d $(@D) $<
 
+include $(interop_src)/amqp10/amqp10.mk
 include $(interop_src)/celery/celery.mk
+include $(interop_src)/jms/jms.mk
 include $(interop_src)/management/management.mk
 include $(interop_src)/spring/spring.mk

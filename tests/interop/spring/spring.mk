@@ -13,9 +13,7 @@ interop-spring: $(spring_class)
 lint-interop: $(spring_class)
 
 $(spring_jars)/.installed: $(spring_src)/pom.xml
-	rm -rf $(@D)
-	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $(@D))
-	@touch $@
+	$(fetch_jars)
 
 $(spring_class): $(wildcard $(spring_src)/*.java) $(spring_jars)/.installed
 	javac -Xlint:all -Werror -cp '$(spring_jars)/*' -d $(@D) $(filter %.java,$^)
