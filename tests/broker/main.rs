@@ -12,6 +12,7 @@
 mod support;
 
 mod acks;
+mod amqp10;
 mod backlogs;
 mod channels;
 mod consumers;

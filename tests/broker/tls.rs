@@ -15,6 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsConnector;
 
+use crate::amqp10::kit::{Client10, open};
 use crate::support::*;
 
 const PORTS: [&str; 2] = ["amqp.tls_listen=127.0.0.1:0", "http.tls_listen=127.0.0.1:0"];
@@ -68,6 +69,24 @@ fn a_certificate_logs_in_as_the_user_that_it_names() {
             assert_eq!(broker.log_in(EXTERNAL()).err(), Some(Closed::Connection(403)));
         });
     }
+}
+
+#[test]
+fn amqp10_runs_over_tls_and_takes_a_certificate_as_its_login() {
+    let site = Site::new();
+    site.on_leveret(&[&site.client_ca(), "tls.login_from=common_name"], |broker| {
+        let till = site.tunnel(broker, &site.authority, Some(&site.authority));
+        broker.admit("till, front", "", [".*"; 3]);
+        broker.fill("jobs", ["sealed"]);
+        assert!(Client10::log_in(broker, "EXTERNAL", "").is_none());
+
+        let mut client = Client10::log_in(&till, "EXTERNAL", "").unwrap().opened(open(broker));
+
+        let consumer = client.consume("/queues/jobs", 1);
+        assert_eq!(client.texts(consumer, 1), ["sealed"]);
+        let shown = json!([{"user": "till, front", "ssl": true, "protocol": "AMQP 1-0"}]);
+        broker.api().await_has("connections", shown);
+    });
 }
 
 #[test]

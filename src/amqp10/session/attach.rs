@@ -8,7 +8,7 @@ use fe2o3_amqp_types::performatives::Attach;
 use fe2o3_amqp_types::primitives::{Array, Symbol};
 use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
 
-use super::publish::{Receiver, Sink};
+use super::receiver::{Receiver, Sink};
 use super::{Session, Then, frames};
 use crate::amqp10::Remote;
 use crate::amqp10::address::{Address, Destination, MANAGEMENT};

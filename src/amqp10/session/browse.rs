@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::deliver::{Feed, Outgoing};
 use super::detach::deleted;
+use super::sender::{Feed, Outgoing};
 use super::{Session, Then};
 use crate::amqp10::Remote;
 use crate::base::{Name, Refusal, Time};

@@ -1,56 +1,19 @@
-//! Links on which the client sends: from transfers to a message, and from that to its queues.
+//! Publishing: from a message that a link has received to its queues, and back to its outcome.
 
+use super::receiver::{Head, Incoming, Receiver, Sink};
 use super::{Session, Then, frames};
 use crate::amqp10::Remote;
 use crate::amqp10::address::{Address, Destination};
-use crate::amqp10::fault::{
-    Fault, INVALID_FIELD, NOT_FOUND, NOT_IMPLEMENTED, RESOURCE_LIMIT, TOO_LARGE,
-};
+use crate::amqp10::fault::{Fault, INVALID_FIELD, NOT_FOUND, RESOURCE_LIMIT, TOO_LARGE};
 use crate::amqp10::frame::Transfer;
-use crate::amqp10::output::{Credit, State};
-use crate::base::{Event, Name, Refusal};
+use crate::amqp10::output::State;
+use crate::base::{Event, Name};
 use crate::config::Limits;
 use crate::front::{Context, check_user};
 use crate::mail::Accepted;
 use crate::message::Message;
 use crate::message::amqp10::{Sections, Stamp, field};
 use crate::topology::{COMMON_WAITING_ROOM, Command, Order, QueueDeclaration};
-
-#[derive(Debug)]
-pub struct Receiver {
-    pub sink: Sink,
-    delivery_count: u32,
-    /// What the client was last granted and has not used. It may use that even after a shortage has
-    /// taken it away, since it may not have heard yet.
-    credit: u32,
-    is_rationed: bool,
-    unfinished: Option<Box<Incoming>>,
-}
-
-#[derive(Debug)]
-pub enum Sink {
-    Node(Address),
-    /// Each message says where it is to go.
-    Relay,
-    Coordinator,
-    /// With the name that it shares with the link for replies.
-    Management(Name),
-}
-
-/// What the first transfer of a message says.
-#[derive(Clone, Copy, Debug)]
-pub struct Head {
-    pub handle: u32,
-    pub id: u32,
-    pub settled: bool,
-    pub transaction: Option<u64>,
-}
-
-#[derive(Debug)]
-pub struct Incoming {
-    pub head: Head,
-    pub payload: Vec<u8>,
-}
 
 enum Routed {
     /// To the queues in the context's route.
@@ -62,79 +25,8 @@ enum Routed {
     NotYet(Name),
 }
 
-/// In messages. Bytes are bounded by the connection's publish credit.
-const LINK_CREDIT: u32 = 1 << 13;
 /// What a content header of AMQP 0-9-1 needs in its frame beside the properties.
 const HEADER_OVERHEAD: usize = 20;
-
-impl Receiver {
-    pub fn new(sink: Sink, delivery_count: u32) -> Self {
-        Self { sink, delivery_count, credit: 0, is_rationed: false, unfinished: None }
-    }
-
-    pub fn credit(&self, handle: u32) -> Credit {
-        let credit = if self.is_rationed { 0 } else { self.credit };
-        Credit { handle, delivery_count: self.delivery_count, credit, drain: false }
-    }
-
-    /// In a shortage publishers get none, and the connection goes on consuming and committing.
-    pub fn renew(&mut self, handle: u32, cx: &Context) -> Credit {
-        self.is_rationed = self.publishes() && cx.shortage.is_some();
-        if !self.is_rationed {
-            self.credit = LINK_CREDIT;
-        }
-        self.credit(handle)
-    }
-
-    pub fn assembled(&self) -> usize {
-        self.unfinished.as_ref().map_or(0, |incoming| incoming.payload.len())
-    }
-
-    fn publishes(&self) -> bool {
-        matches!(self.sink, Sink::Node(_) | Sink::Relay)
-    }
-
-    /// Counts a message that this transfer begins.
-    #[inline]
-    fn begin(&mut self, transfer: &Transfer<'_>) -> Result<Head, Fault> {
-        let Transfer { handle, settled, transaction, .. } = *transfer;
-        let id = transfer
-            .delivery_id
-            .ok_or_else(|| Fault::new(INVALID_FIELD, "a transfer needs an id"))?;
-        if transfer.format != 0 {
-            return Err(Fault::new(NOT_IMPLEMENTED, format!("message format {}", transfer.format)));
-        }
-        let overdrawn =
-            || Fault::new("amqp:link:transfer-limit-exceeded", "the link has no credit");
-        self.credit = self.credit.checked_sub(1).ok_or_else(overdrawn)?;
-        self.delivery_count = self.delivery_count.wrapping_add(1);
-        Ok(Head { handle, id, settled, transaction: transaction.map(number_of) })
-    }
-
-    /// Adds a piece of a message, and gives the message back if that was its last.
-    fn assemble(
-        &mut self,
-        transfer: &Transfer<'_>,
-        piece: &[u8],
-        remote: &mut Remote,
-        limits: &Limits,
-    ) -> Result<Option<Box<Incoming>>, Fault> {
-        remote.peer.assembling -= self.assembled();
-        let mut incoming = match self.unfinished.take() {
-            Some(incoming) => incoming,
-            None => Box::new(Incoming { head: self.begin(transfer)?, payload: Vec::new() }),
-        };
-        check_size(incoming.payload.len() + piece.len(), limits)?;
-        incoming.payload.extend_from_slice(piece);
-        incoming.head.settled |= transfer.settled;
-        if transfer.aborted || !transfer.more {
-            return Ok(Some(incoming).filter(|_| !transfer.aborted));
-        }
-        let len = self.unfinished.insert(incoming).payload.len();
-        remote.peer.begin_assembling(len, limits)?;
-        Ok(None)
-    }
-}
 
 impl Session {
     pub fn publishes(&self) -> bool {
@@ -162,16 +54,8 @@ impl Session {
             return self.check_detached(handle);
         };
         let mut assembled = None;
-        let whole = if transfer.more || transfer.aborted || receiver.unfinished.is_some() {
-            let last = receiver.assemble(&transfer, payload, remote, limits);
-            last.map(|last| {
-                last.map(|it| assembled.insert(it)).map(|it| (it.head, &it.payload[..]))
-            })
-        } else {
-            check_size(payload.len(), limits)
-                .and_then(|()| Ok(Some((receiver.begin(&transfer)?, payload))))
-        };
-        if receiver.credit <= LINK_CREDIT / 2 && !receiver.is_rationed {
+        let whole = receiver.take(&transfer, payload, &mut assembled, remote, limits);
+        if receiver.is_running_low() {
             let credit = receiver.renew(handle, cx);
             self.say_flow(Some(credit), remote);
         }
@@ -347,11 +231,6 @@ impl Session {
     }
 }
 
-/// A transaction's id is its number. None has the number 0.
-pub fn number_of(transaction: &[u8]) -> u64 {
-    transaction.try_into().map_or(0, u64::from_be_bytes)
-}
-
 fn address_of(sections: &Sections<'_>) -> Result<Address, Fault> {
     let to = sections.properties[field::TO].text().and_then(|to| str::from_utf8(to).ok());
     let to = to.ok_or_else(|| {
@@ -371,14 +250,4 @@ fn convert(sections: &Sections<'_>, stamp: Stamp<'_>, limits: &Limits) -> Result
     let message = (given <= max).then(|| sections.to_message(stamp));
     let message = message.filter(|message| fits(message) || fits(&message.shown()));
     message.ok_or_else(|| Fault::new(TOO_LARGE, format!("properties may take {max} bytes at most")))
-}
-
-#[inline]
-fn check_size(size: usize, limits: &Limits) -> Result<(), Fault> {
-    match size <= limits.message_size {
-        true => Ok(()),
-        false => {
-            Err(Refusal::MessageTooLarge { size: size as u64, max: limits.message_size }.into())
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::deliver::Sender;
+use super::sender::Sender;
 use super::{Parting, Session, frames};
 use crate::amqp10::Remote;
 use crate::amqp10::fault::{Fault, NOT_IMPLEMENTED};

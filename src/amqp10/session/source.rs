@@ -13,7 +13,7 @@ use serde_amqp::descriptor::Descriptor;
 use super::Session;
 use super::attach::{Joining, Progress, destination, lifetime};
 use super::browse::Browser;
-use super::deliver::{Feed, Sender};
+use super::sender::{Feed, Sender};
 use super::subscription::{Subscribed, is_unshared};
 use crate::amqp10::Remote;
 use crate::amqp10::address::{Address, MANAGEMENT};

@@ -5,7 +5,7 @@ use fe2o3_amqp_types::performatives::Attach;
 
 use super::Session;
 use super::attach::{Node, Progress, jms_queue};
-use super::deliver::{Feed, Sender};
+use super::sender::{Feed, Sender};
 use super::source::readable;
 use crate::amqp10::Remote;
 use crate::amqp10::address::{Address, is_name};

@@ -1,6 +1,6 @@
 //! The coordinator of local transactions. Each belongs to the session that declared it.
 
-use super::publish::{Head, number_of};
+use super::receiver::{Head, number_of};
 use super::{Session, Then, frames};
 use crate::amqp10::Remote;
 use crate::amqp10::fault::{DECODE_ERROR, Fault, NOT_IMPLEMENTED};

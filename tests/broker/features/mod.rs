@@ -18,6 +18,7 @@ mod immediate;
 mod length_limits;
 mod priorities;
 mod quorum;
+mod selectors;
 mod single_active;
 mod stream_offsets;
 mod streams;

@@ -178,3 +178,22 @@ fn id_from_another_queue_or_an_earlier_run_deletes_nothing() {
         assert_eq!(broker.api().browse("jobs"), ["a"]);
     });
 }
+
+#[test]
+fn selector_narrows_what_is_listed_and_what_all_means() {
+    on_leveret(|broker| {
+        let (api, mut client) = (broker.api(), broker.connect());
+        client.call(durable_queue("jobs"));
+        client.publish_confirmed((0..3000).map(|n| to_queue("jobs", n.to_string()).header("n", n)));
+        let selector = "n IN ('x') OR n = 7 OR n >= 2998";
+        let path = format!("queues/VHOST/jobs/messages?selector={}", encoded(selector));
+
+        assert_eq!(api.list(&path, "payload"), ["7", "2998", "2999"]);
+        assert_eq!(api.list(&format!("{path}&offset=1&count=1"), "payload"), ["2998"]);
+        let refusal = api.get("queues/VHOST/jobs/messages?selector=n%20%3D").is(400).json();
+        assert_eq!(refusal["reason"], "expected a value at position 4 of the selector");
+
+        let deleted = api.post(DELETE, json!({"all": true, "selector": selector})).is(200).json();
+        assert_eq!((&deleted["count"], client.ready("jobs")), (&json!(3), 2997));
+    });
+}
