@@ -11,7 +11,7 @@ FUZZ_SANITIZER ?= none
 # Assertions and overflow checks stay on. The standard library's checks of its own unsafe code do not.
 fuzz_run = RUSTFLAGS=-Zub-checks=no cargo +nightly fuzz run --sanitizer $(FUZZ_SANITIZER) \
 	--codegen-units 16
-fuzz_targets := fuzz-frames fuzz-recovery
+fuzz_targets := fuzz-frames fuzz-recovery fuzz-amqp10 fuzz-sections fuzz-selectors
 
 .PHONY: fuzz lint-fuzz $(fuzz_targets)
 fuzz: $(fuzz_targets)

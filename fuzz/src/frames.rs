@@ -8,7 +8,7 @@ use leveret::front::Shortage;
 use leveret::store;
 
 use crate::rig::{Rig, wire};
-use crate::{config, methods};
+use crate::{assert_serves_a_newcomer, config, methods};
 
 const STEPS_MAX: usize = 200;
 
@@ -104,16 +104,11 @@ impl Scene {
         self.rig.send(self.peers[0], &std::mem::take(&mut self.unsent));
     }
 
-    /// Whatever the others did, a new client is served.
     fn finish(mut self) {
         self.flush();
         self.rig.shards.iter_mut().for_each(|shard| shard.set_shortage(None));
         self.peers.into_iter().for_each(|peer| self.rig.hang_up(peer));
-        let (newcomer, queue, body) = (self.rig.connect(), "the newcomer's own", b"still here");
-        let publish = wire::publish("", queue, wire::TRANSIENT, body);
-        self.rig.send(newcomer, &[wire::durable_queue(queue), publish, wire::get(queue)].concat());
-        let received = &self.rig.peers[newcomer].received;
-        assert!(received.ends_with(&wire::frame(FrameType::Body, 1, body)));
+        assert_serves_a_newcomer(&mut self.rig);
         self.check();
     }
 

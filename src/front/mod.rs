@@ -88,6 +88,11 @@ pub enum Shortage {
     Disk,
 }
 
+/// Mail is read after this many frames, while their messages are still in cache.
+const FRAMES_AT_ONCE: usize = 256;
+/// Or sooner, if they go to many queues.
+const COPIES_AT_ONCE: usize = 1024;
+
 impl Context {
     pub fn new(
         config: Arc<Config>,
@@ -112,6 +117,13 @@ impl Context {
             scratch: Vec::new(),
             config,
         }
+    }
+
+    /// Has a connection act on frames for as long as it can. Says whether its share ran out first.
+    #[inline]
+    pub fn take_share(&mut self, mut step: impl FnMut(&mut Self) -> bool) -> bool {
+        let enough = self.copies + COPIES_AT_ONCE;
+        (0..FRAMES_AT_ONCE).all(|_| self.copies >= enough || step(self))
     }
 
     pub fn new_consumer(&mut self) -> ConsumerId {

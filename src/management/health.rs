@@ -56,7 +56,7 @@ pub async fn protocol_listener(call: Call) -> Reply {
     let active: Vec<_> = call.api.listeners.iter().map(|(it, _)| protocol_name(*it)).collect();
     let asked = call.name("protocols").to_lowercase();
     let asked = asked.split(',').map(|name| match name {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp10" | "amqp1.0" => "amqp",
         "amqps" | "amqp091/ssl" => "amqp/ssl",
         other => other,
     });

@@ -187,6 +187,10 @@ fn chosen_messages_are_listed_deleted_and_moved() {
             m1
             $ list_messages -s jobs payload payload_bytes --offset 10 --count 1 --truncate 2
             m1 | 3
+            $ list_messages -s jobs payload --selector JMSPriority=4 --count 1
+            m3
+            $ delete_messages jobs --all --selector JMSPriority=5
+            Deleted 0 messages
             $ delete_messages jobs
             error: either
             $ delete_messages jobs {first} --all

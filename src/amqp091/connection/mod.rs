@@ -71,11 +71,6 @@ enum State {
     Gone,
 }
 
-/// Mail is read after this many frames, while their messages are still in cache.
-const FRAMES_AT_ONCE: usize = 256;
-/// Or sooner, if they go to many queues.
-const COPIES_AT_ONCE: usize = 1024;
-
 impl Amqp091 {
     pub fn new(id: ConnectionId, ends: Ends, cx: &Context) -> Self {
         Self {
@@ -141,9 +136,7 @@ impl Connection for Amqp091 {
         let input = std::mem::take(&mut self.input.unread);
         let mut rest = &input[..];
         self.stalled = true;
-        let enough = cx.copies + COPIES_AT_ONCE;
-        let has_more =
-            (0..FRAMES_AT_ONCE).all(|_| cx.copies >= enough || self.step(&input, &mut rest, cx));
+        let has_more = cx.take_share(|cx| self.step(&input, &mut rest, cx));
         self.input.keep(&input, rest);
         self.held_up = self.stalled && !has_more;
         has_more

@@ -71,8 +71,6 @@ enum State {
     Gone,
 }
 
-/// Mail is read after this many frames, while their messages are still in cache.
-const FRAMES_AT_ONCE: usize = 256;
 /// What may have been on its way when credit was taken away. Beyond it, the socket is not read.
 const OVERDRAFT_MAX: usize = 4 << 20;
 /// Up to this much, a link or a session that takes no deliveries holds up no other.
@@ -257,7 +255,7 @@ impl Connection for Amqp10 {
         let input = std::mem::take(&mut self.input.unread);
         let mut rest = &input[..];
         self.stalled = true;
-        let has_more = (0..FRAMES_AT_ONCE).all(|_| self.step(&mut rest, cx));
+        let has_more = cx.take_share(|cx| self.step(&mut rest, cx));
         self.input.keep(&input, rest);
         self.held_up = self.stalled && !has_more;
         has_more

@@ -126,16 +126,21 @@ impl Session {
             Some(Then::Consume(joining)) => Some(joining.handle),
             _ => None,
         };
-        let mut barred = Vec::new();
-        for (handle, sender) in self.senders.iter_mut().filter(|(it, _)| Some(**it) != joining) {
-            let Some(old) = sender.queue() else { continue };
-            match readable(&old.name, remote, cx) {
-                Ok(queue) if queue.id == old.id => sender.follow(queue, &mut remote.peer, cx),
-                Err(refusal @ Refusal::Forbidden { .. }) => barred.push((*handle, refusal.into())),
-                _ => {}
+        let handles: Vec<_> =
+            self.senders.keys().copied().filter(|it| Some(*it) != joining).collect();
+        handles.into_iter().for_each(|handle| self.review_link(handle, remote, cx));
+    }
+
+    pub(super) fn review_link(&mut self, handle: u32, remote: &mut Remote, cx: &mut Context) {
+        let Some(sender) = self.senders.get_mut(&handle) else { return };
+        let Some(old) = sender.queue() else { return };
+        match readable(&old.name, remote, cx) {
+            Ok(queue) if queue.id == old.id => sender.follow(queue, &mut remote.peer, cx),
+            Err(refusal @ Refusal::Forbidden { .. }) => {
+                self.fail_link(handle, &refusal.into(), remote, cx)
             }
+            _ => {}
         }
-        barred.iter().for_each(|(handle, fault)| self.fail_link(*handle, fault, remote, cx));
     }
 
     /// Detaches each link that has kept a delivery too long.

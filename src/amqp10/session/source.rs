@@ -113,8 +113,9 @@ impl Session {
         cx: &mut Context,
     ) {
         if let Ok(Answer::Done) = answer {
+            let handle = joining.handle;
             self.attached(joining, remote, cx);
-            return self.review(remote, cx);
+            return self.review_link(handle, remote, cx);
         }
         self.senders.swap_remove(&joining.handle);
         self.handles.retain(|_, handle| *handle != joining.handle);

@@ -188,7 +188,7 @@ impl<'a> Datum<'a> {
     }
 
     fn check_within(self, levels_left: usize, depth_max: usize) -> Result<(), Refusal> {
-        if self.format != DESCRIBED && self.format < 0xc0 {
+        if self.format != DESCRIBED && self.format < 0xc0 && !self.is_list() {
             return Ok(());
         }
         let levels_left = levels_left.checked_sub(1).ok_or(Refusal::TableTooDeep(depth_max))?;

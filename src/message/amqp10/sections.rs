@@ -15,7 +15,7 @@ pub struct Sections<'a> {
     pub properties: [Datum<'a>; field::COUNT],
     pub application: Datum<'a>,
     /// The bare message and the footer, which no broker may change.
-    pub(super) sealed: &'a [u8],
+    pub sealed: &'a [u8],
     /// Within that: the contents of each data section, or else the body's sections whole.
     pub(super) body: SmallVec<[&'a [u8]; 1]>,
     pub(super) is_data: bool,

@@ -2,13 +2,41 @@
 
 use std::cmp::Ordering;
 
-use super::{Comparison, Expression, Header, Operator};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Comparison, Expression, Header, Operator, Selector};
 use crate::message::amqp10::field;
 use crate::message::properties::Property;
 use crate::message::{Properties, Value};
 
-impl Expression {
+/// What one message has for a selector's names.
+struct Values<'a> {
+    properties: &'a [Option<Value<'a>>],
+    headers: &'a [Option<Value<'a>>],
+}
+
+impl Selector {
     pub(super) fn truth(&self, of: &Properties<'_>) -> Option<bool> {
+        let mut properties: SmallVec<[Option<Value<'_>>; 4]> =
+            smallvec![None; self.properties.len()];
+        for (name, value) in of.headers().iter() {
+            let value = match value {
+                Value::Void => continue,
+                Value::Timestamp(seconds) => millis(seconds),
+                value => value,
+            };
+            self.properties
+                .get_index_of(name)
+                .inspect(|at| _ = properties[*at].get_or_insert(value));
+        }
+        let headers: SmallVec<[_; 2]> =
+            self.headers.iter().map(|header| header.value(of)).collect();
+        self.condition.truth(&Values { properties: &properties, headers: &headers })
+    }
+}
+
+impl Expression {
+    fn truth(&self, of: &Values<'_>) -> Option<bool> {
         match self {
             Self::Not(inner) => inner.truth(of).map(|truth| !truth),
             Self::All(parts) => decide(parts.iter().map(|part| part.truth(of)), false),
@@ -33,18 +61,14 @@ impl Expression {
         }
     }
 
-    fn value<'a>(&'a self, of: &Properties<'a>) -> Option<Value<'a>> {
+    fn value<'a>(&'a self, of: &Values<'a>) -> Option<Value<'a>> {
         match self {
             Self::Bool(flag) => Some(Value::Bool(*flag)),
             Self::Int(int) => Some(Value::Int(*int)),
             Self::Float(float) => Some(Value::Float(*float)),
             Self::Text(text) => Some(Value::Text(text.as_bytes())),
-            Self::Property(name) => match of.headers().get(name)? {
-                Value::Void => None,
-                Value::Timestamp(seconds) => Some(millis(seconds)),
-                value => Some(value),
-            },
-            Self::Header(header) => header.value(of),
+            Self::Property(index) => of.properties[*index],
+            Self::Header(index) => of.headers[*index],
             Self::Arithmetic(first, rest) => rest
                 .iter()
                 .try_fold(first.value(of)?, |left, (it, right)| it.apply(left, right.value(of)?)),

@@ -9,9 +9,15 @@ use std::collections::BTreeSet;
 use fancy_regex::Regex;
 
 use super::Message;
+use crate::base::IndexSet;
 
 #[derive(Debug)]
-pub struct Selector(Expression);
+pub struct Selector {
+    condition: Expression,
+    /// Each is looked up once for a message, however often the condition names it.
+    properties: IndexSet<Box<[u8]>>,
+    headers: IndexSet<Header>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason} at position {position} of the selector")]
@@ -37,8 +43,9 @@ enum Expression {
     Int(i64),
     Float(f64),
     Text(String),
-    Property(String),
-    Header(Header),
+    /// By its place in the selector's list.
+    Property(usize),
+    Header(usize),
     Not(Box<Self>),
     All(Vec<Self>),
     Any(Vec<Self>),
@@ -50,7 +57,7 @@ enum Expression {
     IsNull(Box<Self>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Header {
     DeliveryMode,
     Priority,
@@ -91,7 +98,7 @@ impl Selector {
             ..=LEN_MAX => parser::parse(text),
             _ => Err((LEN_MAX, format!("more than {LEN_MAX} bytes"))),
         };
-        parsed.map(|expression| Some(Self(expression))).map_err(|(offset, reason)| {
+        parsed.map(Some).map_err(|(offset, reason)| {
             let position = 1 + text.char_indices().take_while(|(at, _)| *at < offset).count();
             BadSelector { position, reason }
         })
@@ -106,7 +113,7 @@ impl Selector {
     }
 
     pub fn matches(&self, message: &Message) -> bool {
-        self.0.truth(&message.properties()) == Some(true)
+        self.truth(&message.properties()) == Some(true)
     }
 }
 
@@ -136,7 +143,7 @@ mod tests {
     }
 
     fn truth(text: &str) -> Option<bool> {
-        Selector::parse(text).unwrap().unwrap().0.truth(&message().properties())
+        Selector::parse(text).unwrap().unwrap().truth(&message().properties())
     }
 
     #[test]

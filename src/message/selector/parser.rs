@@ -3,13 +3,16 @@
 use fancy_regex::Regex;
 
 use super::lexer::{self, BAD_NUMBER, Mistake, Token};
-use super::{Comparison, DEPTH_MAX, Expression, Header, ORIGIN, Operator, PATTERNS_MAX};
+use super::{Comparison, DEPTH_MAX, Expression, Header, ORIGIN, Operator, PATTERNS_MAX, Selector};
+use crate::base::IndexSet;
 
 struct Parser {
     /// The next is the last.
     tokens: Vec<(usize, Token)>,
     depth: usize,
     patterns: usize,
+    properties: IndexSet<Box<[u8]>>,
+    headers: IndexSet<Header>,
 }
 
 /// What an expression is known to give.
@@ -48,12 +51,15 @@ const HEADERS: [(&str, Header); 11] = [
 const UNSELECTABLE: [&str; 5] =
     ["JMSDestination", "JMSReplyTo", "JMSRedelivered", "JMSDeliveryTime", "JMSXDeliveryCount"];
 
-pub fn parse(text: &str) -> Parsed {
-    let mut parser = Parser { tokens: lexer::tokens(text)?, depth: 0, patterns: 0 };
+pub fn parse(text: &str) -> Result<Selector, Mistake> {
+    let (depth, patterns, properties, headers) = Default::default();
+    let mut parser = Parser { tokens: lexer::tokens(text)?, depth, patterns, properties, headers };
     parser.tokens.reverse();
-    let expression = parser.typed(Type::Condition, Parser::any)?;
+    let condition = parser.typed(Type::Condition, Parser::any)?;
     match parser.next() {
-        (_, Token::End) => Ok(expression),
+        (_, Token::End) => {
+            Ok(Selector { condition, properties: parser.properties, headers: parser.headers })
+        }
         (at, _) => Err((at, "expected AND, OR or the end".into())),
     }
 }
@@ -193,8 +199,10 @@ impl Parser {
                 Err((at, format!("{name} cannot be selected on")))
             }
             (_, Token::Identifier(name)) => match HEADERS.iter().find(|it| it.0 == name) {
-                Some((_, header)) => Ok(Expression::Header(*header)),
-                None => Ok(Expression::Property(name)),
+                Some((_, header)) => Ok(Expression::Header(self.headers.insert_full(*header).0)),
+                None => {
+                    Ok(Expression::Property(self.properties.insert_full(name.as_bytes().into()).0))
+                }
             },
             (at, _) => Err((at, "expected a value".into())),
         }

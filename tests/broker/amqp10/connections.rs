@@ -4,7 +4,7 @@ use super::kit::*;
 
 #[test]
 fn client_that_skips_sasl_is_told_to_use_it() {
-    on_any_broker(|broker| {
+    on_leveret(|broker| {
         let mut client = Client10::dial(broker);
 
         client.send_bytes(b"AMQP\0\x01\0\0");

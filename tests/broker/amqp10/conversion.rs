@@ -1,6 +1,7 @@
 //! A message keeps its bytes within AMQP 1.0, and crosses to and from 0-9-1 as in RabbitMQ.
 
 use fe2o3_amqp_types::primitives::{Timestamp, Uuid};
+use leveret::message::amqp10::Sections;
 
 use super::kit::*;
 
@@ -170,11 +171,14 @@ fn dead_letter_keeps_its_bare_message_and_loses_its_ttl() {
 
         client.publish(publisher, &[header, bare.clone()].concat());
 
-        let consumer = client.consume("/queues/morgue", 1);
+        let consumer = client.consume(&format!("/queues/{MORGUE}"), 1);
         let letter = client.receive(consumer);
         assert!(letter.payload.ends_with(&bare));
-        assert_eq!(letter.letter().header.unwrap().ttl, None);
-        assert_eq!(letter.annotation("x-first-death-reason"), Some(string("expired")));
+        // The library cannot read an array of maps, such as `x-opt-deaths`.
+        let sections = Sections::parse(&letter.payload, 8).unwrap();
+        let death = sections.annotations.get("x-opt-deaths").unwrap().items().next().unwrap();
+        assert_eq!(death.get("reason").unwrap().text(), Some(&b"expired"[..]));
+        assert_eq!((death.get("ttl").unwrap().uint(), sections.ttl_millis), (Some(1), None));
     });
 }
 

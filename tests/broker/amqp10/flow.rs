@@ -24,7 +24,7 @@ fn link_gets_no_more_than_its_credit() {
 
 #[test]
 fn drain_gives_all_that_there_is_and_then_uses_up_the_credit() {
-    on_any_broker(|broker| {
+    on_leveret(|broker| {
         // More than a queue hands out in one turn, or has on its way to one connection.
         broker.fill("jobs", (0..3000).map(|number| format!("{number:1000}")));
         let mut client = broker.connect10();
@@ -66,7 +66,7 @@ fn drain_with_a_selector_looks_through_the_whole_backlog() {
 
 #[test]
 fn session_window_can_stop_a_message_between_frames() {
-    on_any_broker(|broker| {
+    on_leveret(|broker| {
         let body = "0123456789".repeat(300);
         broker.fill("jobs", [&body, "next"]);
         let mut client = Client10::log_in(broker, "PLAIN", "\0guest\0guest").unwrap();

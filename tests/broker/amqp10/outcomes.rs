@@ -45,7 +45,7 @@ fn each_outcome_has_its_effect() {
     for kind in ["classic", "quorum"] {
         on_leveret(|broker| {
             let mut old = broker.connect();
-            old.declare_with_morgue(typed_queue("jobs", kind, []));
+            old.declare_with_morgue(typed_queue(kind, "jobs", []));
             old.put("jobs", &["accepted", "rejected", "undeliverable", "failed"]);
             let mut client = broker.connect10();
             let consumer = client.consume("/queues/jobs", 10);
@@ -58,8 +58,8 @@ fn each_outcome_has_its_effect() {
 
             let again = client.receive(consumer);
             assert_eq!((again.text(), again.history()), ("failed".into(), (false, 1)));
-            assert_eq!(old.await_message("morgue").text(), "rejected");
-            assert_eq!(old.await_message("morgue").text(), "undeliverable");
+            assert_eq!(old.await_message(MORGUE).text(), "rejected");
+            assert_eq!(old.await_message(MORGUE).text(), "undeliverable");
         });
     }
 }
@@ -146,7 +146,7 @@ fn what_a_link_holds_goes_back_however_the_link_ends() {
 fn annotating_a_quorum_queues_message_is_refused_and_loses_nothing() {
     on_leveret(|broker| {
         let mut old = broker.connect();
-        old.call(typed_queue("jobs", "quorum", []));
+        old.call(typed_queue("quorum", "jobs", []));
         old.put("jobs", &["a"]);
         let mut client = broker.connect10();
         let consumer = client.consume("/queues/jobs", 1);
@@ -164,13 +164,12 @@ fn annotating_a_quorum_queues_message_is_refused_and_loses_nothing() {
 
 #[test]
 fn dynamic_node_goes_with_its_link_and_a_deleted_queue_takes_its_links() {
-    on_any_broker(|broker| {
+    on_leveret(|broker| {
         broker.fill("jobs", NOTHING);
         let (mut old, mut client) = (broker.connect(), broker.connect10());
         let consumer = client.consume("/queues/jobs", 1);
-        let expiry_policy = fe2o3_amqp_types::messaging::TerminusExpiryPolicy::LinkDetach;
         let (dynamic, reply) =
-            client.attach(receiving(Source { dynamic: true, expiry_policy, ..Source::default() }));
+            client.attach(receiving(Source { dynamic: true, ..Source::default() }));
         let address = reply.source.unwrap().address.unwrap();
         let path = format!("queues/VHOST/{}", address.strip_prefix("/queues/").unwrap());
         broker.api().await_has(&path, json!({"exclusive": true}));

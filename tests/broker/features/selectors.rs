@@ -19,7 +19,7 @@ fn consumer_takes_its_own_from_the_middle_and_the_rest_keep_their_order() {
     for kind in ["classic", "quorum"] {
         on_leveret(|broker| {
             let mut client = broker.connect();
-            client.call(typed_queue("jobs", kind, []));
+            client.call(typed_queue(kind, "jobs", []));
             client.publish_confirmed(["r1", "b1", "r2", "b2"].map(coloured));
 
             let mut blue = selective(broker, 10, "colour = 'b'");
@@ -130,7 +130,7 @@ fn group_is_with_one_selective_consumer_at_a_time_and_in_order() {
 fn reader_of_a_stream_can_select() {
     on_leveret(|broker| {
         let mut client = broker.connect();
-        client.call(typed_queue("jobs", "stream", []));
+        client.call(typed_queue("stream", "jobs", []));
         client.publish_confirmed(["r1", "b1", "r2", "b2"].map(coloured));
 
         let arguments = [("x-selector", text("colour = 'b'")), ("x-stream-offset", text("first"))];
