@@ -1,6 +1,7 @@
 //! Measures AMQP 0-9-1 brokers. `README.md` is the manual.
 
 mod amqp;
+mod amqp10;
 mod broker;
 mod compare;
 mod contest;

@@ -180,20 +180,28 @@ impl Trial<'_> {
         self.feature.readers.is_empty()
     }
 
-    /// The rate of a stage that returns how many messages it moved.
     fn time(&self, stage: impl FnOnce() -> Result<u64>) -> Result<Sample> {
-        let own_cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
-        let broker_cpu = || self.broker.process().cpu_seconds();
-        let (ours, theirs, started) = (own_cpu()?, broker_cpu()?, Instant::now());
-        let messages = stage()? as f64;
-        let seconds = started.elapsed().as_secs_f64();
-        let (ours, theirs) = ((own_cpu()? - ours).as_secs_f64(), broker_cpu()? - theirs);
-        ensure!(messages > 0.0, "no message got through while the load was measured");
-        Ok(Sample {
-            value: messages / seconds,
-            broker_cpu_seconds_per_message: Some(theirs / messages),
-            generator_bound: ours >= SATURATED * seconds
-                && theirs < SATURATED * seconds * self.broker.cores(),
-        })
+        time(self.broker, ClockId::ThreadCPUTime, stage)
     }
+}
+
+/// The rate of a stage that returns how many messages it moved. `clock` times the generator.
+pub fn time(
+    broker: &Broker,
+    clock: ClockId,
+    stage: impl FnOnce() -> Result<u64>,
+) -> Result<Sample> {
+    let own_cpu = || Duration::try_from(clock_gettime(clock));
+    let broker_cpu = || broker.process().cpu_seconds();
+    let (ours, theirs, started) = (own_cpu()?, broker_cpu()?, Instant::now());
+    let messages = stage()? as f64;
+    let seconds = started.elapsed().as_secs_f64();
+    let (ours, theirs) = ((own_cpu()? - ours).as_secs_f64(), broker_cpu()? - theirs);
+    ensure!(messages > 0.0, "no message got through while the load was measured");
+    Ok(Sample {
+        value: messages / seconds,
+        broker_cpu_seconds_per_message: Some(theirs / messages),
+        generator_bound: ours >= SATURATED * seconds
+            && theirs < SATURATED * seconds * broker.cores(),
+    })
 }

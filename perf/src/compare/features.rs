@@ -74,6 +74,11 @@ fn ours(scale: Scale) -> Vec<Workload<'static>> {
             queues: &[("a", "x-message-deduplication=true")], label: Label::Unique, ..PLAIN }),
         timed("feature-groups", "1,000 groups", Feature {
             queues: &[("a", "x-message-groups=true")], label: Label::Group, ..TWO_READERS }),
+        timed("feature-selectors", "Two selectors, each for half", Feature {
+            label: Label::Group,
+            readers: &[("a", Take::Select(r#""x-group-id" < 500"#)),
+                ("a", Take::Select(r#""x-group-id" > 499"#))],
+            ..PLAIN }),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! `leveret-perf compare`: the native generator against Leveret and RabbitMQ.
 
+mod amqp10;
 mod feature_trials;
 mod features;
 mod footprint;

@@ -143,7 +143,7 @@ final class Queues {
     }
   }
 
-  @Stories.NotOnActiveMq("it creates a temporary queue again for whoever sends to it")
+  @Stories.NotOnActiveMq("it reports a temporary queue that is gone as an internal error")
   public static void temporaryDestinationGoesWithItsConnection(Fixture jms) throws Exception {
     Connection owner = jms.connect();
     Session session = owner.createSession();

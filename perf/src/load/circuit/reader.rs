@@ -25,6 +25,8 @@ pub enum Take {
     Reject,
     /// Requeues a message the first time, and acks it the second.
     Retry,
+    /// Acks what a selector chooses.
+    Select(&'static str),
 }
 
 pub struct Reader {
@@ -52,9 +54,12 @@ impl Reader {
             let method = basic::AMQPMethod::Get(basic::Get { queue, no_ack: false });
             encode::method(&mut get, AMQPClass::Basic(method));
         } else {
-            let from =
-                if take == Take::AckFromStartOfStream { "x-stream-offset=first" } else { "" };
-            let (consumer_tag, arguments) = ("0".into(), parse_table(from)?);
+            let arguments = match take {
+                Take::AckFromStartOfStream => "x-stream-offset=first",
+                Take::Select(selector) => &format!("x-selector={selector}"),
+                _ => "",
+            };
+            let (consumer_tag, arguments) = ("0".into(), parse_table(arguments)?);
             let consume = basic::Consume { queue, consumer_tag, arguments, ..Default::default() };
             let method = basic::AMQPMethod::Consume(consume);
             encode::method(&mut link.outgoing, AMQPClass::Basic(method));
