@@ -20,6 +20,8 @@ pub mod mail;
 
 pub mod queue;
 
+pub mod cluster;
+
 pub mod front;
 
 pub mod amqp091;

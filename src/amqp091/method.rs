@@ -95,7 +95,10 @@ pub fn reply(refusal: &Refusal) -> (Scope, u16, ShortString) {
         | ExclusiveUse(_)
         | Forbidden { .. }
         | TopicForbidden { .. } => (Channel, 403, "ACCESS_REFUSED"),
-        NotFound(..) | NoQueueDeclared | UnknownUser(_) => (Channel, 404, "NOT_FOUND"),
+        NoQuorum => (Connection, 541, "INTERNAL_ERROR"),
+        NotFound(..) | Unavailable(_) | NoQueueDeclared | UnknownUser(_) => {
+            (Channel, 404, "NOT_FOUND")
+        }
         Locked(_) => (Channel, 405, "RESOURCE_LOCKED"),
         Inequivalent { .. }
         | InvalidArgument { .. }
@@ -103,6 +106,7 @@ pub fn reply(refusal: &Refusal) -> (Scope, u16, ShortString) {
         | InUse(..)
         | NotEmpty(_)
         | QueueFull(_)
+        | InDoubt(_)
         | UnknownTag(_)
         | MessageTooLarge { .. }
         | TransactionTooLarge(_)

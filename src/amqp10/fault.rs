@@ -58,6 +58,7 @@ impl From<Refusal> for Fault {
             | WrongUser { .. }
             | Forbidden { .. }
             | TopicForbidden { .. } => UNAUTHORIZED,
+            Unavailable(_) | NoQuorum | InDoubt(_) => "amqp:internal-error",
             NotFound(_) | NoQueueDeclared | UnknownUser(_) | UnknownVhost(_) => NOT_FOUND,
             Locked(_) | ExclusiveUse(_) | InUse(_) => "amqp:resource-locked",
             LimitReached { .. } | QueueFull(_) | TransactionTooLarge(_) | TooManyQueues { .. } => {

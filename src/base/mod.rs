@@ -9,7 +9,7 @@ mod tally;
 mod time;
 mod traffic;
 
-pub use address::{ChannelId, ConnectionId, QueueId, QueueRef, ShardId};
+pub use address::{ChannelId, ConnectionId, NodeId, QueueId, QueueRef, ShardId};
 pub use name::Name;
 pub use numbered::Numbered;
 pub use outbox::Outbox;

@@ -1,31 +1,35 @@
 //! Every way in which the broker says no. The texts follow RabbitMQ's, which programs match on.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Name;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Exchange,
     Queue,
 }
 
 /// The exchange or the queue that a refusal is about.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subject {
     pub kind: Kind,
     pub vhost: Name,
     pub name: Name,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Right {
     Configure,
     Write,
     Read,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     #[error("broker forced connection closure with reason 'shutdown'")]
     Shutdown,
@@ -38,24 +42,34 @@ pub enum Refusal {
     #[error("access to vhost '{vhost}' refused for user '{user}'{reason}")]
     VhostRefused { vhost: Name, user: Name, reason: String },
     #[error("{what} limit ({limit}) is reached")]
-    LimitReached { what: &'static str, limit: usize },
+    LimitReached {
+        #[serde(deserialize_with = "intern")]
+        what: Text,
+        limit: usize,
+    },
     #[error("negotiated {what} = {value} is outside the allowed range, {min} to {max}")]
-    BadTuning { what: &'static str, value: u32, min: u32, max: u32 },
+    BadTuning {
+        #[serde(deserialize_with = "intern")]
+        what: Text,
+        value: u32,
+        min: u32,
+        max: u32,
+    },
 
     #[error("{0}")]
-    MalformedFrame(&'static str),
+    MalformedFrame(#[serde(deserialize_with = "intern")] Text),
     #[error("frame of {size} bytes is larger than the negotiated maximum, {max}")]
     FrameTooLarge { size: usize, max: usize },
     #[error("field tables are nested deeper than the limit of {0}")]
     TableTooDeep(usize),
     #[error("{0}")]
-    UnexpectedFrame(&'static str),
+    UnexpectedFrame(#[serde(deserialize_with = "intern")] Text),
     #[error("{0}")]
-    WrongChannel(&'static str),
+    WrongChannel(#[serde(deserialize_with = "intern")] Text),
     #[error("{0}")]
-    InvalidCommand(&'static str),
+    InvalidCommand(#[serde(deserialize_with = "intern")] Text),
     #[error("{0}")]
-    NotImplemented(&'static str),
+    NotImplemented(#[serde(deserialize_with = "intern")] Text),
     #[error("attempt to reuse consumer tag '{0}'")]
     DuplicateTag(Name),
 
@@ -79,9 +93,20 @@ pub enum Refusal {
     ExclusiveUse(Subject),
 
     #[error("inequivalent arg '{what}' for {of}: received {received} but current is {current}")]
-    Inequivalent { of: Subject, what: &'static str, received: String, current: String },
+    Inequivalent {
+        of: Subject,
+        #[serde(deserialize_with = "intern")]
+        what: Text,
+        received: String,
+        current: String,
+    },
     #[error("invalid arg '{argument}' for {of}: {reason}")]
-    InvalidArgument { of: Subject, argument: &'static str, reason: String },
+    InvalidArgument {
+        of: Subject,
+        #[serde(deserialize_with = "intern")]
+        argument: Text,
+        reason: String,
+    },
     #[error("unknown exchange type '{0}'")]
     UnknownExchangeType(Name),
     #[error("{0} in use")]
@@ -101,9 +126,16 @@ pub enum Refusal {
     #[error("invalid expiration '{0}': not a number of milliseconds from 0 to ten years")]
     InvalidExpiration(Name),
     #[error("{0}")]
-    Precondition(&'static str),
+    Precondition(#[serde(deserialize_with = "intern")] Text),
     #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached")]
     TooManyQueues { queue: Name, vhost: Name, limit: usize },
+
+    #[error("{0} is unavailable: its node is down, or most of its replicas are")]
+    Unavailable(Subject),
+    #[error("most of the cluster's nodes are out of reach, so this change may not have been made")]
+    NoQuorum,
+    #[error("{0} went out of reach during the commit, which took effect whole or not at all")]
+    InDoubt(Subject),
 
     // Only operators meet these.
     #[error("user {0} not found")]
@@ -115,6 +147,19 @@ pub enum Refusal {
     /// With the index of the command that was refused.
     #[error("{1}")]
     InBatch(usize, Box<Refusal>),
+}
+
+/// Words that are part of the program.
+type Text = &'static str;
+
+/// Keeps another node's words for good. It runs the same program, so they are few.
+fn intern<'de, D: Deserializer<'de>>(from: D) -> Result<Text, D::Error> {
+    static KNOWN: Mutex<BTreeSet<Text>> = Mutex::new(BTreeSet::new());
+    let (text, mut known) = (String::deserialize(from)?, KNOWN.lock().expect("a panic aborts"));
+    if !known.contains(&*text) && known.len() < 1024 {
+        known.insert(text.clone().leak());
+    }
+    Ok(known.get(&*text).unwrap_or(&"refused by another node"))
 }
 
 impl Subject {

@@ -1,5 +1,7 @@
 //! What the broker counts: events in a message's life, how long messages wait, and their sizes.
 
+use serde::{Deserialize, Serialize};
+
 use std::ops::{AddAssign, Index, IndexMut};
 use std::time::Duration;
 
@@ -19,13 +21,13 @@ pub enum Event {
 }
 
 /// How often each event has happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic(pub [u64; Event::Ack as usize + 1]);
 
 /// A histogram of time in queue. The last bucket has no bound.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waits {
-    pub buckets: [u64; Self::BOUNDS_MS.len() + 1],
+    pub buckets: [u64; Waits::BOUNDS_MS.len() + 1],
     pub sum_micros: u128,
 }
 

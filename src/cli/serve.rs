@@ -11,7 +11,7 @@ use super::Outcome;
 use crate::config::Config;
 use crate::links::Shovel;
 use crate::management::{DefinitionsFile, Management};
-use crate::runtime::{Broker, Port, Protocol, Tls};
+use crate::runtime::{Broker, ClusterKey, Port, Protocol, Tls};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -32,13 +32,22 @@ pub struct Options {
     /// How many shards to run [default: one for each CPU]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
+    /// This node's name in its cluster [default: leveret@HOST]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Where to listen for the other nodes. Needs LEVERET_CLUSTER_SECRET [default: no cluster]
+    #[arg(long, value_name = "ADDR")]
+    cluster_listen: Option<String>,
+    /// The cluster's nodes, this one included, and the same on each
+    #[arg(long, value_name = "ADDR,ADDR,ADDR")]
+    peers: Option<String>,
     /// Any other setting, such as limits.message_size=64MiB
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let config = options.config()?;
+    let mut config = options.config()?;
     start_logging(&config);
     abort_on_panic();
     rustix::process::umask(Mode::from_raw_mode(0o077));
@@ -49,20 +58,33 @@ pub fn run(options: &Options) -> Outcome {
         (config.amqp.tls, Protocol::Amqps),
         (config.http.plain, Protocol::Http),
         (config.http.tls, Protocol::Https),
+        (config.cluster.listen, Protocol::Cluster),
     ];
     let ports =
         wanted.into_iter().filter_map(|(address, protocol)| Some(Port::bind(address?, protocol)));
-    let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
+    let mut ports: Vec<_> = ports.collect::<Result<_, _>>()?;
     let listeners: Vec<_> = ports.iter().map(|port| (port.protocol, port.address)).collect();
+    let for_peers = ports.pop_if(|port| port.protocol == Protocol::Cluster);
+    config.cluster.listen = for_peers.as_ref().map(|port| port.address);
+    let for_peers = for_peers.zip(ClusterKey::open(&config.cluster)?);
     let (amqp, http): (Vec<_>, _) = ports
         .into_iter()
         .partition(|port| matches!(port.protocol, Protocol::Amqp | Protocol::Amqps));
 
     let mut broker = Broker::start(config, tls.clone())?;
     let management = Management::new(broker.shards().clone(), tls, listeners.clone())?;
-    definitions.map_or(Ok(()), |definitions| management.import(definitions))?;
+    let is_clustered = for_peers.is_some();
+    for_peers.map_or(Ok(()), |(port, key)| broker.open_to_peers(port, key))?;
+    let prepared = management.serve(http, definitions)?;
+    // A node may wait for its peers for any length of time, and must heed signals meanwhile.
+    let mut outcome = (!is_clustered).then(|| prepared.recv()).transpose()?;
+    if !broker
+        .mind(|| outcome.is_some() || prepared.try_recv().map(|it| outcome = Some(it)).is_ok())
+    {
+        return Ok(broker.run()?);
+    }
+    outcome.transpose()?;
     amqp.into_iter().try_for_each(|port| broker.open(port))?;
-    management.serve(http)?;
 
     let listeners =
         listeners.iter().map(|(protocol, address)| format!("{}={address} ", protocol.scheme()));
@@ -71,17 +93,13 @@ pub fn run(options: &Options) -> Outcome {
     writeln!(stdout(), "leveret ready {listeners}shards={shards}").ok();
     super::readiness::notify_ready();
 
-    match broker.run() {
-        true => Ok(()),
-        false => {
-            Err("stopped before the disk took the last writes; nothing confirmed is lost".into())
-        }
-    }
+    Ok(broker.run()?)
 }
 
 /// `leveret check-config`.
 pub fn check(options: &Options) -> Outcome {
     let config = options.config()?;
+    ClusterKey::open(&config.cluster)?;
     if let (_, Some(definitions)) = read_files(&config)? {
         definitions.try_on_a_new_broker(&config)?;
     }
@@ -124,6 +142,9 @@ impl Options {
             ("--amqp", "amqp.listen", &self.amqp),
             ("--http", "http.listen", &self.http),
             ("--shards", "shards", &self.shards),
+            ("--node", "cluster.node", &self.node),
+            ("--cluster-listen", "cluster.listen", &self.cluster_listen),
+            ("--peers", "cluster.peers", &self.peers),
         ] {
             value.iter().try_for_each(|value| config.set(flag, key, value))?;
         }

@@ -29,6 +29,7 @@ pub struct Config {
     pub limits: Limits,
     pub access: Access,
     pub tls: TlsSettings,
+    pub cluster: ClusterSettings,
     pub log_level: tracing::Level,
     pub logs_json: bool,
     /// By name, each as the JSON of a shovel's parameter. `links` reads and checks them.
@@ -47,6 +48,18 @@ pub struct Access {
     pub admin_user: Option<String>,
     pub admin_password: Option<Secret>,
     pub definitions_file: Option<PathBuf>,
+}
+
+/// The broker is in a cluster if it has a port for one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterSettings {
+    pub node: Option<String>,
+    pub listen: Option<SocketAddr>,
+    /// Where the others reach this node, if not at `listen`.
+    pub advertise: Option<String>,
+    pub peers: Vec<String>,
+    pub secret: Option<Secret>,
+    pub secret_file: Option<PathBuf>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -122,6 +135,7 @@ impl Default for Config {
             },
             access: Access::default(),
             tls: TlsSettings::default(),
+            cluster: ClusterSettings::default(),
             log_level: tracing::Level::INFO,
             logs_json: false,
             shovels: BTreeMap::new(),
@@ -132,7 +146,10 @@ impl Default for Config {
 impl Config {
     /// Refuses a setting that would have no effect without another.
     pub fn check(&self) -> Result<(), ConfigError> {
-        let Self { amqp, http, access, tls, .. } = self;
+        let Self { amqp, http, access, tls, cluster, .. } = self;
+        let secrets =
+            usize::from(cluster.secret.is_some()) + usize::from(cluster.secret_file.is_some());
+        let names_peers = !cluster.peers.is_empty() || cluster.advertise.is_some();
         let has_tls_port = amqp.tls.or(http.tls).is_some();
         let checks_clients =
             tls.client_certificate_is_optional || tls.login_from != LoginFrom::default();
@@ -143,6 +160,12 @@ impl Config {
             (tls.key.is_some() && !has_tls_port, "tls.key", "amqp.tls_listen or http.tls_listen"),
             (tls.client_ca.is_some() && amqp.tls.is_none(), "tls.client_ca", "amqp.tls_listen"),
             (checks_clients && tls.client_ca.is_none(), "a client certificate", "tls.client_ca"),
+            (names_peers && cluster.listen.is_none(), "a cluster", "--cluster-listen"),
+            (
+                cluster.listen.is_some() && secrets != 1,
+                "a cluster port",
+                "either LEVERET_CLUSTER_SECRET or cluster.secret_file",
+            ),
             (amqp.plain.or(amqp.tls).is_none(), "amqp.listen = none", "amqp.tls_listen"),
             (
                 access.admin_user.is_some() && access.admin_password.is_none(),
@@ -196,6 +219,17 @@ const SETTINGS: &[(&str, Setter)] = &[
     }),
     ("access.admin_user", |c, v| text(v).map(|v| c.access.admin_user = Some(v))),
     ("access.admin_password", |c, v| text(v).map(|v| c.access.admin_password = Some(Secret(v)))),
+    ("cluster.node", |c, v| node_name(v).map(|v| c.cluster.node = Some(v))),
+    ("cluster.listen", |c, v| address(v).map(|v| c.cluster.listen = v)),
+    ("cluster.advertise", |c, v| peer(v).map(|v| c.cluster.advertise = Some(v))),
+    ("cluster.peers", |c, v| {
+        v.split(',')
+            .map(|it| peer(it.trim()))
+            .collect::<Result<_, _>>()
+            .map(|v| c.cluster.peers = v)
+    }),
+    ("cluster.secret", |c, v| text(v).map(|v| c.cluster.secret = Some(Secret(v)))),
+    ("cluster.secret_file", |c, v| path(v).map(|v| c.cluster.secret_file = Some(v))),
     ("definitions.file", |c, v| path(v).map(|v| c.access.definitions_file = Some(v))),
     ("log.level", |c, v| {
         use tracing::Level;
@@ -242,6 +276,20 @@ fn choice<T: Copy, const N: usize>(text: &str, of: [(&str, T); N]) -> Result<T, 
 fn address(text: &str) -> Result<Option<SocketAddr>, String> {
     let address = (text != "none").then(|| text.parse()).transpose();
     address.map_err(|_| "an IP address and a port, such as 0.0.0.0:5672, or none".into())
+}
+
+/// Its host is looked up each time that it is dialled.
+pub fn peer(text: &str) -> Result<String, String> {
+    let parts =
+        text.rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains([' ', '/']));
+    let port = parts.and_then(|(_, port)| port.parse::<u16>().ok()).filter(|port| *port > 0);
+    port.map(|_| text.into()).ok_or_else(|| "a host and a port, such as node-1:25672".into())
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.@".contains(it));
+    let name = Some(text.into()).filter(|_| is_plain && (1..=128).contains(&text.len()));
+    name.ok_or_else(|| "up to 128 letters, digits and any of - _ . @".into())
 }
 
 fn count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {

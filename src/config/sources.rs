@@ -88,8 +88,8 @@ impl Config {
 
 /// For quoting `text` in an error, which may be logged.
 fn without_secret(key: &str, text: &str) -> String {
-    if key.to_lowercase().contains("passw") || text.contains('@') { "<hidden>" } else { text }
-        .to_owned()
+    let is_secret = ["passw", "secret"].iter().any(|word| key.to_lowercase().contains(word));
+    if is_secret || text.contains('@') { "<hidden>" } else { text }.to_owned()
 }
 
 /// Kubernetes gives every pod such variables for a service named `leveret` or `leveret-…`.

@@ -100,6 +100,7 @@ impl Context {
         door: Door,
         seed: u64,
     ) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
         Self {
             now: Time(0),
             topology: Topology::default(),
@@ -110,8 +111,9 @@ impl Context {
             counts: ClientCounts::default(),
             stirred_links: IndexSet::default(),
             door,
-            last_consumer: ConsumerId(u64::from(shard.0) << 48),
-            random: fastrand::Rng::with_seed(seed),
+            // Far from where any other node begins.
+            last_consumer: ConsumerId(u64::from(shard.0) << 48 | random.u64(..1 << 47)),
+            random,
             route: Vec::new(),
             copies: 0,
             scratch: Vec::new(),

@@ -1,11 +1,12 @@
 //! Which links there should be, what each should do, and where it should run.
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::Site;
 use super::duty::INTERNAL_PURPOSE;
 use super::fields::{AckMode, Delay, Short, Uris};
 use super::{Shovel, Upstream, Uri};
-use crate::base::{Name, ShardId};
+use crate::base::{Name, NodeId};
 use crate::config::Config;
 use crate::topology::{Component, ExchangeSpec, QueueSpec, QueueType, Topology, Vhost};
 
@@ -60,12 +61,18 @@ pub(super) struct Terms {
 }
 
 /// Whether a link is this shard's to run.
-pub(super) fn runs_on(key: &Key, (home, shards): (ShardId, usize), topology: &Topology) -> bool {
-    match key.owner.queue(topology) {
+pub(super) fn runs_on(key: &Key, site: &Site<'_>) -> bool {
+    let (topology, post) = (&site.cx.topology, &site.cx.post);
+    if let Some(queue) = key.owner.queue(topology) {
         // It has to see the queue's consumers.
-        Some(queue) => queue.shard == home,
-        None => key.hash() % shards as u64 == u64::from(home.0),
+        return site.queues.is_open(queue.id);
     }
+    // Each node draws a number for the link, so one that comes or goes moves no other's links.
+    let available = topology.members.iter().filter(|(_, member)| member.is_available());
+    let draw = |node: &NodeId| xxh3_64_with_seed(&node.0.to_le_bytes(), key.hash());
+    let node = available.map(|(node, _)| *node).max_by_key(draw).unwrap_or_default();
+    let is_nodes_own = key.owner.role == Role::StaticShovel || node == post.node;
+    is_nodes_own && key.hash() % site.shards as u64 == u64::from(post.home.0)
 }
 
 impl Owner {

@@ -7,7 +7,7 @@ use super::plan::runs_on;
 use super::{Key, Links, Owner, Role, Site};
 use crate::base::Name;
 use crate::front::Context;
-use crate::topology::{Binding, Change, Component, Destination, Edit, Vhost};
+use crate::topology::{Binding, Change, Component, Destination, Edit, QueueSpec, Vhost};
 
 impl Links {
     /// Has the next turn ask again which links there should be, and which of them run here.
@@ -16,10 +16,15 @@ impl Links {
         self.stale.extend(Owner::all(&cx.config, &cx.topology));
     }
 
+    /// For a federated queue that this shard may have begun or ceased to serve.
+    pub fn recheck_queue(&mut self, queue: &QueueSpec) {
+        self.stale.insert(Owner::new(Role::Queue, &queue.vhost, &queue.name));
+    }
+
     /// Takes note of a change that is about to be applied.
     pub fn observe(&mut self, change: &Change, cx: &mut Context) {
         let (vhost, edit) = match change {
-            Change::Vhost(_, None) => return self.recheck_all(cx),
+            Change::Vhost(_, None) | Change::Member(..) => return self.recheck_all(cx),
             Change::In(vhost, edit) => (vhost, edit),
             _ => return,
         };
@@ -91,7 +96,7 @@ impl Links {
     }
 
     fn is_own(&self, key: &Key, site: &Site<'_>) -> bool {
-        !self.is_stopping && runs_on(key, (site.cx.post.home, site.shards), &site.cx.topology)
+        !self.is_stopping && runs_on(key, site)
     }
 
     fn pass_on(&mut self, vhost: &Name, binding: &Binding, is_bound: bool, cx: &mut Context) {

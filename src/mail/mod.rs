@@ -9,13 +9,13 @@ mod request;
 
 use std::sync::Arc;
 
-use crate::base::{ChannelId, Outbox, QueueRef, Refusal, ShardId};
+use crate::base::{ChannelId, NodeId, Outbox, QueueRef, Refusal, ShardId};
 use crate::topology::{Change, Command};
 
 pub use notice::{Accepted, Answer, Delivery, Notice, Page, Sighting};
 pub use request::{
-    Ask, Browse, Cargo, ConsumerId, LinkCredit, MessageId, Move, MoveKey, Origin, Publish, Request,
-    Room, Settlement, Share, SharedPrefetch, Subscription, Terms, Verdict,
+    Ask, Browse, Cargo, ConsumerId, Errand, LinkCredit, MessageId, Move, MoveKey, Origin, Publish,
+    Request, Room, Settlement, Share, SharedPrefetch, Subscription, Terms, Verdict,
 };
 
 /// The shard that the topology's writer lives on.
@@ -24,6 +24,7 @@ pub const WRITER_SHARD: ShardId = ShardId(0);
 /// A shard's outgoing mail. What it sends to itself is read in the same turn.
 #[derive(Debug)]
 pub struct Post {
+    pub node: NodeId,
     pub home: ShardId,
     pub changes: Outbox<Arc<[Change]>>,
     pub requests: Outbox<Request>,
@@ -46,7 +47,14 @@ pub struct Parcel {
 impl Post {
     pub fn new(home: ShardId, shards: usize) -> Self {
         let (changes, requests) = (Outbox::new(shards), Outbox::new(shards));
-        Self { home, changes, requests, notices: Outbox::new(shards), letters_sent: 0 }
+        Self {
+            node: NodeId::default(),
+            home,
+            changes,
+            requests,
+            notices: Outbox::new(shards),
+            letters_sent: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,6 +84,12 @@ impl Post {
             return;
         }
         self.requests.push(shard, Request::Settle(settlement));
+    }
+
+    /// For a move that is refused, whose channel no longer knows of the deliveries that it settled.
+    pub fn requeue(&mut self, from: ChannelId, settlements: Vec<Settlement>) {
+        let verdict = if from.ticket().is_some() { Verdict::Unsent } else { Verdict::Fail };
+        settlements.into_iter().for_each(|it| self.settle(Settlement { verdict, ..it }));
     }
 
     /// Packs what is for other shards.

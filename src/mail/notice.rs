@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Browse, ConsumerId, MessageId, MoveKey, Post, Settlement, Verdict};
 use crate::base::{ChannelId, QueueRef, Refusal, ShardId};
 use crate::message::Message;
@@ -27,7 +29,7 @@ pub enum Notice {
     Drained(ChannelId, ConsumerId, u64),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub queue: QueueRef,
     /// `None` for `basic.get`.
@@ -56,7 +58,7 @@ pub struct Accepted {
     pub rejected: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     /// The queue has been deleted.
@@ -78,6 +80,8 @@ pub enum Answer {
         remaining: u32,
     },
     Empty,
+    /// A stream's consumer begins at this offset.
+    Reading(u64),
     /// How many messages a purge or a delete took.
     Removed(u32),
     Taken(bool),
@@ -92,14 +96,14 @@ pub enum Answer {
 }
 
 /// One step of a browse. It is over when `rest` has a count of 0.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Page {
     pub found: Vec<Sighting>,
     pub rest: Browse,
     pub ready: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sighting {
     pub id: MessageId,
     pub age: Duration,
@@ -110,10 +114,27 @@ pub struct Sighting {
 impl Notice {
     /// Sends back any message in an answer that has nobody to go to.
     pub fn bounce(&self, post: &mut Post) {
-        if let Self::Answer(_, answer) = self
-            && let Ok(Answer::Got { delivery, .. }) = &**answer
-        {
-            delivery.bounce(post);
+        self.deliveries().iter().for_each(|delivery| delivery.bounce(post));
+    }
+
+    pub fn deliveries(&self) -> &[Delivery] {
+        match self {
+            Self::Deliver(_, delivery) => std::slice::from_ref(delivery),
+            Self::Answer(_, answer) => match &**answer {
+                Ok(Answer::Got { delivery, .. }) => std::slice::from_ref(delivery),
+                Ok(Answer::Withdrawn(all)) => all,
+                _ => &[],
+            },
+            _ => &[],
+        }
+    }
+
+    pub fn channel(&self) -> Option<ChannelId> {
+        match self {
+            Self::Deliver(to, _) | Self::Answer(to, _) | Self::Cancelled(to, _) => Some(*to),
+            Self::Drained(to, ..) => Some(*to),
+            Self::Accepted(accepted) => Some(accepted.channel),
+            Self::Prepared { .. } | Self::Landed(_) => None,
         }
     }
 

@@ -1,13 +1,15 @@
 //! Mail for queues and for the topology's writer.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Sighting;
-use crate::base::{ChannelId, ConnectionId, Name, QueueId, QueueRef, ShardId};
+use crate::base::{ChannelId, ConnectionId, Name, QueueId, QueueRef, Refusal, ShardId};
 use crate::message::{Message, TableBuf};
 use crate::store::{MoveId, SEQ_END};
 use crate::topology::Command;
@@ -69,17 +71,17 @@ pub struct Publish {
     pub queues: SmallVec<[QueueId; 2]>,
 }
 
-/// Unique in the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Unique in the process, and in its cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
 /// A message's lane in the top byte, inverted so that the most urgent sorts first, and its number in
 /// that lane below.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MessageId(pub u64);
 
 /// What a consumer made of a run of deliveries.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settlement {
     pub queue: QueueRef,
     /// `None` for `basic.get`.
@@ -90,7 +92,7 @@ pub struct Settlement {
     pub verdict: Verdict,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     Ack,
     /// Refused without a requeue.
@@ -105,7 +107,7 @@ pub enum Verdict {
     Count,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Ask {
     Inspect,
     Get {
@@ -131,17 +133,37 @@ pub enum Ask {
     Ends,
     /// As `Consume`, unless the queue has more consumers than this. It then answers with its counts.
     ConsumeAmong(u32, Box<Subscription>),
+    /// Only in a cluster.
+    Errand(Box<Errand>),
+}
+
+/// A step of a move whose queues may be on any nodes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Errand {
+    HasRoom(Room, Cargo),
+    /// To the queue that is to record the move. It is the one whose deliveries the move settles.
+    Commit(Move),
+    /// Answered once these have taken what the queue has recorded for them.
+    AwaitLanding(Vec<QueueId>),
+    /// Messages that another queue has recorded for this one, under its numbers for them.
+    Take {
+        from: QueueId,
+        era: u32,
+        lots: Vec<(u64, Vec<Message>)>,
+    },
+    /// Answered once all that came before it is durable.
+    Sync,
 }
 
 /// A look through a queue's ready messages, most urgent first.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Browse {
     pub from: MessageId,
     pub skip: u64,
     pub count: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     pub id: ConsumerId,
     pub channel: ChannelId,
@@ -152,17 +174,18 @@ pub struct Subscription {
 }
 
 /// What limits a consumer. Its channel can change these at any time.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     /// 0 for no limit.
     pub prefetch: u16,
+    #[serde(skip)]
     pub shared: Option<Arc<SharedPrefetch>>,
     pub paused: bool,
     /// Present for a consumer in AMQP 1.0.
     pub link: Option<LinkCredit>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LinkCredit {
     /// How many deliveries the consumer may have had since it began.
     pub until: u64,
@@ -179,7 +202,7 @@ pub struct SharedPrefetch {
 }
 
 /// Changes to several queues that happen together or not at all.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Move {
     pub publishes: Vec<(Message, SmallVec<[QueueRef; 1]>)>,
     pub settlements: Vec<Settlement>,
@@ -200,7 +223,7 @@ pub struct MoveKey {
     pub cargo: Cargo,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cargo {
     Transaction,
     DeadLetters,
@@ -208,7 +231,7 @@ pub enum Cargo {
     Chosen,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Room {
     pub queue: QueueId,
     pub messages: u64,
@@ -246,6 +269,10 @@ impl MessageId {
 }
 
 impl Settlement {
+    pub fn must_be_stored(&self) -> bool {
+        self.queue.durable && matches!(self.verdict, Verdict::Ack | Verdict::Reject)
+    }
+
     pub fn seqs(&self) -> Range<u64> {
         self.first.seq()..self.first.seq() + u64::from(self.count)
     }
@@ -255,8 +282,8 @@ impl Settlement {
     #[inline]
     pub fn absorb(&mut self, next: &Self) -> bool {
         let follows = self.first.0 + u64::from(self.count) == next.first.0
-            && (self.queue.id, self.consumer, self.verdict)
-                == (next.queue.id, next.consumer, next.verdict)
+            && (self.queue.id, self.queue.session, self.consumer, self.verdict)
+                == (next.queue.id, next.queue.session, next.consumer, next.verdict)
             && (!matches!(self.verdict, Verdict::Fail | Verdict::Return | Verdict::Count)
                 || self.body_bytes == next.body_bytes * u64::from(self.count));
         if follows {
@@ -267,7 +294,50 @@ impl Settlement {
     }
 }
 
+impl Ask {
+    pub fn subscription(&mut self) -> Option<&mut Subscription> {
+        match self {
+            Self::Consume(subscription) | Self::ConsumeAmong(_, subscription) => Some(subscription),
+            _ => None,
+        }
+    }
+}
+
+impl Cargo {
+    /// Only an operator minds that a message is moved to a queue which is no longer there.
+    pub fn check_without_target(self) -> Result<(), Refusal> {
+        match self {
+            Self::Chosen => Err(Refusal::Precondition("the queue to move to has been deleted")),
+            Self::Transaction | Self::DeadLetters => Ok(()),
+        }
+    }
+}
+
 impl Move {
+    pub fn cargo(&self, from: Origin) -> Cargo {
+        match from {
+            Origin::Queue(_) => Cargo::DeadLetters,
+            Origin::Channel(from) if from.ticket().is_some() && !self.settlements.is_empty() => {
+                Cargo::Chosen
+            }
+            Origin::Channel(_) => Cargo::Transaction,
+        }
+    }
+
+    /// The room that it needs in each queue.
+    pub fn rooms(&self) -> BTreeMap<QueueRef, Room> {
+        let mut rooms = BTreeMap::new();
+        for (message, queues) in &self.publishes {
+            for queue in queues {
+                let empty = Room { queue: queue.id, messages: 0, body_bytes: 0 };
+                let room = rooms.entry(*queue).or_insert(empty);
+                room.messages += 1;
+                room.body_bytes += message.body().len() as u64;
+            }
+        }
+        rooms
+    }
+
     pub fn settle(&mut self, settlement: Settlement) {
         if !self.settlements.last_mut().is_some_and(|last| last.absorb(&settlement)) {
             self.settlements.push(settlement);

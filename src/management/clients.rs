@@ -6,40 +6,56 @@ use serde_json::{Value, json};
 
 use super::call::{Call, done};
 use super::failure::{Failure, Fallible, OrMissing, Reply};
+use super::fellows::{REASON, Source};
 use super::guard::Tag;
 use super::rates::{self, TRAFFIC_NAMES, with_rates};
-use super::{Api, json, lock};
+use super::{Api, json, lock, queues};
 use crate::base::Name;
 use crate::front::{ChannelReport, Connection, ConnectionReport, ConsumerReport, Ends, Profile};
 use crate::mail::ConsumerId;
-use crate::queue::QueueReport;
-use crate::topology::QueueSpec;
 
 pub async fn connections(call: Call) -> Reply {
+    if call.api.shards.peers().is_some() {
+        return call.list(call.everywhere(Source::Connections).await?).await;
+    }
+    // Only the page that is asked for need be described.
     let all = visible(&call).await?;
     call.list_of(all, |it| name(&it.profile), |it| describe_connection(it, &call.api)).await
 }
 
 pub async fn connection(call: Call) -> Reply {
-    call.show(describe_connection(visible(&call).await?.first().or_missing()?, &call.api))
+    call.show(call.everywhere(Source::Connections).await?.pop().or_missing()?)
+}
+
+pub async fn own_connections(call: &Call) -> Fallible<Vec<Value>> {
+    Ok(visible(call).await?.iter().map(|it| describe_connection(it, &call.api)).collect())
 }
 
 pub async fn close(call: Call) -> Reply {
-    let chosen = visible(&call).await?;
+    call.everywhere(Source::Close).await?;
+    done()
+}
+
+/// Returns a row for each.
+pub async fn close_own(call: &Call) -> Fallible<Vec<Value>> {
+    let chosen = visible(call).await?;
     let is_own = |it: &ConnectionReport| it.profile.user == call.caller.name;
     if !call.caller.is(Tag::Administrator) && !chosen.iter().all(is_own) {
         return Err(Failure::unauthorised("User not authorised to access object"));
     }
-    let reason = call.headers.get("x-reason").map(|reason| Name::from(reason.as_bytes()));
+    let reason = call.headers.get(REASON).map(|reason| Name::from(reason.as_bytes()));
     let reason = reason.unwrap_or_else(|| "Closed via management plugin".into());
-    for ConnectionReport { id, .. } in chosen {
+    for &ConnectionReport { id, .. } in &chosen {
         let reason = reason.clone();
         call.api.shards.visit(id.shard, move |shard| shard.close_connection(id, &reason)).await;
     }
-    done()
+    Ok(vec![Value::Null; chosen.len()])
 }
 
 pub async fn channels(call: Call) -> Reply {
+    if call.api.shards.peers().is_some() {
+        return call.list(call.everywhere(Source::Channels).await?).await;
+    }
     let all = visible(&call).await?;
     let render = |&(connection, channel): &_| describe_channel(connection, channel, &call.api);
     let rows =
@@ -47,21 +63,38 @@ pub async fn channels(call: Call) -> Reply {
     call.list_of(rows, |(it, channel)| channel_name(&it.profile, channel), render).await
 }
 
+pub async fn own_channels(call: &Call) -> Fallible<Vec<Value>> {
+    let all = visible(call).await?;
+    let of = |it: &ConnectionReport| -> Vec<_> {
+        it.channels.iter().map(|channel| describe_channel(it, channel, &call.api)).collect()
+    };
+    Ok(all.iter().flat_map(of).collect())
+}
+
 pub async fn channel(mut call: Call) -> Reply {
     let wanted = call.name("channel");
     let (connection, _) = wanted.rsplit_once(" (").or_missing()?;
     call.path.insert("connection".into(), connection.into());
-    let mut connection = visible(&call).await?.pop().or_missing()?;
-    connection.channels.retain(|channel| channel_name(&connection.profile, channel) == wanted);
+    call.show(call.everywhere(Source::Channel).await?.pop().or_missing()?)
+}
+
+pub async fn own_channel(call: &Call) -> Fallible<Vec<Value>> {
+    let mut connection = visible(call).await?.pop().or_missing()?;
+    let is_wanted =
+        |it: &ChannelReport| call.selects("channel", &channel_name(&connection.profile, it));
+    connection.channels.retain(is_wanted);
     let mut channel =
         describe_channel(&connection, connection.channels.first().or_missing()?, &call.api);
     channel["consumer_details"] = describe_consumers(&call.api, &[connection]).await.into();
-    call.show(channel)
+    Ok(vec![channel])
 }
 
 pub async fn consumers(call: Call) -> Reply {
-    let all = visible(&call).await?;
-    call.list(describe_consumers(&call.api, &all).await).await
+    call.list(call.everywhere(Source::Consumers).await?).await
+}
+
+pub async fn own_consumers(call: &Call) -> Fallible<Vec<Value>> {
+    Ok(describe_consumers(&call.api, &visible(call).await?).await)
 }
 
 /// The connections that the path selects, oldest first. Without monitoring, only the caller's own.
@@ -92,15 +125,9 @@ pub async fn visible(call: &Call) -> Fallible<Vec<ConnectionReport>> {
     Ok(found)
 }
 
-/// A queue's consumers, and the connection that owns it.
-pub async fn of_queue(
-    api: &Api,
-    queue: &QueueSpec,
-    report: &QueueReport,
-) -> (Vec<Value>, Option<Value>) {
-    if report.consumers == 0 && queue.owner.is_none() {
-        return Default::default();
-    }
+/// A queue's consumers, and then the connection that owns it.
+pub async fn own_of_queue(call: &Call) -> Fallible<Vec<Value>> {
+    let (api, queue) = (&call.api, queues::find(call, None)?);
     let (id, owner) = (queue.id, queue.owner);
     let concerned = api.sweep_connections(move |connection| {
         let mut report = connection.report()?;
@@ -113,7 +140,7 @@ pub async fn of_queue(
     });
     let concerned = concerned.await;
     let owner = concerned.iter().find(|it| Some(it.id) == owner).map(|it| brief(&it.profile));
-    (describe_consumers(api, &concerned).await, owner)
+    Ok(describe_consumers(api, &concerned).await.into_iter().chain(owner).collect())
 }
 
 fn describe_connection(connection: &ConnectionReport, api: &Api) -> Value {

@@ -56,6 +56,9 @@ impl From<Refusal> for Failure {
             Refusal::Protected(_) => {
                 Self::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", refusal)
             }
+            Refusal::Unavailable(_) | Refusal::NoQuorum | Refusal::InDoubt(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", refusal)
+            }
             Refusal::Forbidden { .. }
             | Refusal::TopicForbidden { .. }
             | Refusal::ReservedName(..)

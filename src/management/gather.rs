@@ -6,8 +6,12 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use serde::{Deserialize, Serialize};
+
+use super::fellows::Question;
 use super::{Api, lock};
-use crate::base::{HashMap, Name, ShardId, Traffic};
+use crate::base::{HashMap, Name, NodeId, QueueId, ShardId, Traffic};
+use crate::cluster::GroupReport;
 use crate::front::{Connection, ConnectionReport};
 use crate::links::LinkReport;
 use crate::queue::QueueReport;
@@ -20,8 +24,17 @@ pub struct ShardReport {
     pub cpu_time: Duration,
 }
 
+/// A queue, as the node that serves it sees it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    /// `None` if no node in reach serves it.
+    pub node: Option<NodeId>,
+    pub report: QueueReport,
+    pub group: Option<GroupReport>,
+}
+
 /// The sums over some queues.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub queues: u64,
     pub consumers: u64,
@@ -68,21 +81,87 @@ impl Api {
         queues: &[Arc<QueueSpec>],
         pick: impl Fn(QueueReport) -> T + Copy + Send + 'static,
     ) -> Vec<T> {
-        let mut by_shard = vec![Vec::new(); self.shards.ids().len()];
-        for (index, queue) in queues.iter().enumerate() {
-            by_shard[queue.shard.index()].push((index, queue.id));
+        match self.shards.peers() {
+            Some(_) => self.statuses(queues).await.into_iter().map(|it| pick(it.report)).collect(),
+            None => self.own_queue_reports(queues, pick).await,
         }
-        let mut picked = vec![T::default(); queues.len()];
-        for (shard, own) in self.shards.ids().zip(by_shard) {
-            for chunk in own.chunks(QUEUES_AT_ONCE).map(<[_]>::to_vec) {
-                let found = self.shards.visit(shard, move |shard| {
-                    let report = |(index, id)| Some((index, pick(shard.queues().report(id)?)));
-                    chunk.into_iter().filter_map(report).collect::<Vec<_>>()
-                });
-                found.await.into_iter().for_each(|(index, value)| picked[index] = value);
+    }
+
+    pub async fn statuses(&self, queues: &[Arc<QueueSpec>]) -> Vec<Status> {
+        if self.shards.peers().is_none() {
+            let status = |report| Status { node: Some(NodeId::default()), report, group: None };
+            return self.own_queue_reports(queues, status).await;
+        }
+        let asked: Vec<_> = queues.iter().map(|queue| (queue.id, queue.lot())).collect();
+        let own = self.own_statuses(&asked).await;
+        let others = self.ask_fellows::<Vec<(usize, Status)>>(&Question::Statuses(asked)).await;
+        let mut all = vec![Status::default(); queues.len()];
+        // A leader that has been deposed may not know it yet.
+        let rank = |it: &Status| (it.node.is_some(), it.group.as_ref().map(|group| group.term));
+        for (index, status) in others.into_iter().flat_map(|(_, found)| found).chain(own) {
+            if let Some(known) = all.get_mut(index).filter(|known| rank(known) < rank(&status)) {
+                *known = status;
             }
         }
+        all
+    }
+
+    /// Of those that this node serves, each with its place in the list.
+    pub async fn own_statuses(&self, queues: &[(QueueId, u16)]) -> Vec<(usize, Status)> {
+        let (node, count) = (self.shards.peers().map(|peers| peers.me), self.shards.ids().len());
+        let homes = queues.iter().map(|(id, lot)| (*id, usize::from(*lot) % count));
+        let status = move |shard: &Shard, id| {
+            let report = shard.queues().report(id)?;
+            Some(Status { node, report, group: shard.cluster()?.report(Some(id)) })
+        };
+        self.look_up(homes, status).await
+    }
+
+    /// The listed queues of this node that hold or have carried messages.
+    pub async fn busy_queues(&self) -> Vec<(QueueId, Traffic, Totals)> {
+        let busy = self.fold_queues(|busy: &mut Vec<_>, queue: QueueReport| {
+            let totals = Totals::of(queue);
+            let is_idle = queue.traffic == Traffic::default() && totals.messages() == 0;
+            busy.extend((!is_idle && !queue.is_internal).then_some((
+                queue.id,
+                queue.traffic,
+                totals,
+            )));
+        });
+        busy.await.concat()
+    }
+
+    /// As `queue_reports`, with nothing for a queue that another node serves.
+    pub async fn own_queue_reports<T: Clone + Default + Send + 'static>(
+        &self,
+        queues: &[Arc<QueueSpec>],
+        pick: impl Fn(QueueReport) -> T + Copy + Send + 'static,
+    ) -> Vec<T> {
+        let homes = queues.iter().map(|queue| (queue.id, queue.shard.index()));
+        let mut picked = vec![T::default(); queues.len()];
+        let found = self.look_up(homes, move |shard, id| shard.queues().report(id).map(pick)).await;
+        found.into_iter().for_each(|(index, value)| picked[index] = value);
         picked
+    }
+
+    /// What `look` finds of each queue on its shard, with the queue's place in the list.
+    async fn look_up<T: Send + 'static>(
+        &self,
+        homes: impl Iterator<Item = (QueueId, usize)>,
+        look: impl Fn(&Shard, QueueId) -> Option<T> + Copy + Send + 'static,
+    ) -> Vec<(usize, T)> {
+        let (mut by_shard, mut found) = (vec![Vec::new(); self.shards.ids().len()], Vec::new());
+        homes.enumerate().for_each(|(index, (id, shard))| by_shard[shard].push((index, id)));
+        for (shard, own) in self.shards.ids().zip(by_shard) {
+            for chunk in own.chunks(QUEUES_AT_ONCE).map(<[_]>::to_vec) {
+                let visit = self.shards.visit(shard, move |shard| {
+                    let look = |(index, id)| Some((index, look(shard, id)?));
+                    chunk.into_iter().filter_map(look).collect::<Vec<_>>()
+                });
+                found.extend(visit.await);
+            }
+        }
+        found
     }
 
     /// A large one is used again for a while, so that scrapes take a fixed small share of a core.

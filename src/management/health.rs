@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::overview::protocol_name;
-use super::{json, rates};
+use super::{cluster, json, rates};
 use crate::front::Shortage;
 
 pub async fn alive(call: Call) -> Reply {
@@ -35,10 +35,17 @@ pub async fn check(call: Call) -> Reply {
             let figures = json!({"connections": opened - closed, "limit": limit});
             verdict(is_full.then_some("node connection limit is reached"), figures)
         }
-        "virtual-hosts"
-        | "is-in-service"
-        | "ready-to-serve-clients"
-        | "node-is-quorum-critical" => verdict(None, json!({})),
+        "virtual-hosts" => verdict(None, json!({})),
+        "is-in-service" | "ready-to-serve-clients" => {
+            verdict(call.api.is_drained().then_some("the node is under maintenance"), json!({}))
+        }
+        "node-is-quorum-critical" => match cluster::critical_queues(&call.api).await {
+            none if none.is_empty() => verdict(None, json!({})),
+            queues => {
+                let reason = "some queues would have no majority without this node";
+                verdict(Some(reason), json!({"queues": queues}))
+            }
+        },
         _ => Err(Failure::missing()),
     }
 }

@@ -34,3 +34,20 @@ pub fn extend(object: &mut Json, more: Json) {
         object.extend(more);
     }
 }
+
+/// Adds numbers to numbers and lists to lists, field by field.
+pub fn add(sum: &mut Json, more: Json) {
+    match (sum, more) {
+        (Json::Object(sum), Json::Object(more)) => {
+            for (key, more) in more {
+                add(sum.entry(key).or_insert(Json::Null), more);
+            }
+        }
+        (Json::Array(sum), Json::Array(more)) => sum.extend(more),
+        (sum, more) => match (sum.as_u64().zip(more.as_u64()), sum.as_f64().zip(more.as_f64())) {
+            (Some((a, b)), _) => *sum = (a + b).into(),
+            (_, Some((a, b))) => *sum = (a + b).into(),
+            _ => {}
+        },
+    }
+}

@@ -6,24 +6,23 @@ use serde_json::{Value, json};
 
 use super::call::{Call, done};
 use super::failure::{Fallible, OrMissing, Reply};
+use super::fellows::Source;
 use super::guard::Tag;
 use super::{Api, json, parameters};
 use crate::links::{LinkReport, Owner, Plan, Role, State};
 use crate::topology::{Change, Component, Edit};
 
 pub async fn shovels(call: Call) -> Reply {
-    let reports = visible(&call).await?.into_iter().filter(is_shovel);
-    call.list(reports.map(|report| describe(&report, &call.api)).collect()).await
+    let links = call.everywhere(Source::Links).await?;
+    call.list(links.into_iter().filter(|link| link.get("state").is_some()).collect()).await
 }
 
 /// Its definition, and its state beside that.
 pub async fn shovel(call: Call) -> Reply {
-    let report = named_shovel(&call).await?;
-    let mut shovel = describe(&report, &call.api);
+    let mut shovel = call.everywhere(Source::Links).await?.pop().or_missing()?;
     let topology = call.api.topology();
     let mut own = parameters::describe(call.vhost(&topology)?);
-    let definition =
-        own.find(|it| it["component"] == "shovel" && it["name"] == *report.key.owner.name);
+    let definition = own.find(|it| it["component"] == "shovel" && it["name"] == shovel["name"]);
     definition.into_iter().for_each(|it| json::extend(&mut shovel, parameters::without_logins(it)));
     call.show(shovel)
 }
@@ -34,20 +33,31 @@ pub async fn delete_shovel(call: Call) -> Reply {
         .await
 }
 
-pub async fn restart_shovel(call: Call) -> Reply {
-    restart(&call, named_shovel(&call).await?).await
-}
-
 pub async fn federation<const ONLY_DOWN: bool>(call: Call) -> Reply {
-    let is_listed = |it: &LinkReport| !is_shovel(it) && (!ONLY_DOWN || it.state == State::Failed);
-    let reports = visible(&call).await?.into_iter().filter(is_listed);
-    call.list(reports.map(|report| describe(&report, &call.api)).collect()).await
+    let is_listed = |link: &Value| link.get("status").is_some_and(|it| !ONLY_DOWN || it == "error");
+    call.list(call.everywhere(Source::Links).await?.into_iter().filter(is_listed).collect()).await
 }
 
-pub async fn restart_federation(call: Call) -> Reply {
-    let is_named = |it: &LinkReport| !is_shovel(it) && call.selects("id", &it.key.id());
-    let report = visible(&call).await?.into_iter().find(is_named).or_missing()?;
-    restart(&call, report).await
+pub async fn restart(call: Call) -> Reply {
+    call.own_vhost(&call.api.topology())?;
+    call.everywhere(Source::RestartLink).await?.pop().or_missing()?;
+    done()
+}
+
+pub async fn own(call: &Call) -> Fallible<Vec<Value>> {
+    Ok(visible(call).await?.iter().map(|report| describe(report, &call.api)).collect())
+}
+
+/// Returns a row for each.
+pub async fn restart_own(call: &Call) -> Fallible<Vec<Value>> {
+    let chosen = visible(call).await?;
+    for (report, shard) in
+        chosen.iter().flat_map(|it| call.api.shards.ids().map(move |id| (it, id)))
+    {
+        let id = report.key.id();
+        call.api.shards.visit(shard, move |shard| shard.restart_link(&id)).await;
+    }
+    Ok(vec![Value::Null; chosen.len()])
 }
 
 /// What RabbitMQ calls a link's state.
@@ -76,22 +86,13 @@ async fn visible(call: &Call) -> Fallible<Vec<LinkReport>> {
         Role::StaticShovel => call.caller.is(Tag::Administrator),
         _ => vhosts.binary_search(&report.key.owner.vhost).is_ok(),
     });
+    // A path names a shovel by its name, and a federation link by its id.
+    reports.retain(|it| match is_shovel(it) {
+        true => call.selects("name", &it.key.owner.name) && !call.path.contains_key("id"),
+        false => call.selects("id", &it.key.id()) && !call.path.contains_key("name"),
+    });
     reports.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     Ok(reports)
-}
-
-async fn named_shovel(call: &Call) -> Fallible<LinkReport> {
-    let is_named = |it: &LinkReport| is_shovel(it) && call.selects("name", &it.key.owner.name);
-    visible(call).await?.into_iter().find(is_named).or_missing()
-}
-
-async fn restart(call: &Call, report: LinkReport) -> Reply {
-    call.own_vhost(&call.api.topology())?;
-    for shard in call.api.shards.ids() {
-        let id = report.key.id();
-        call.api.shards.visit(shard, move |shard| shard.restart_link(&id)).await;
-    }
-    done()
 }
 
 fn describe(report: &LinkReport, api: &Api) -> Value {

@@ -105,6 +105,18 @@ const OF_SHARDS: Table<ShardReport> = &[
     ("compactions_total", "Segments rewritten", |it| it.counts.store.compactions as f64),
 ];
 
+const OF_GROUPS: Table<ShardReport> = &[
+    ("raft_elections_won_total", "Times that a replica here became leader", |it| {
+        it.counts.groups.elections as f64
+    }),
+    ("raft_snapshots_installed_total", "Times that a replica here caught up by snapshot", |it| {
+        it.counts.groups.snapshots as f64
+    }),
+    ("raft_member_changes_total", "Changes of members that replicas here applied", |it| {
+        it.counts.groups.member_changes as f64
+    }),
+];
+
 const OF_SHARDS_QUEUES: Table<Totals> = &[
     ("queues", "Queues, the broker's own included", |it| it.queues as f64),
     ("consumers", "Consumers", |it| it.consumers as f64),
@@ -131,9 +143,11 @@ pub async fn per_object(call: Call) -> Reply {
     let specs: Vec<_> = call.api.topology().vhosts().flat_map(queues::listed).collect();
     let label = |name, value: &Name| (name, value.to_string());
     let labels = specs.iter().map(|it| vec![label("vhost", &it.vhost), label("queue", &it.name)]);
-    let (reports, (mut page, _)) =
-        (call.api.queue_reports(&specs, Totals::of).await, gather(&call.api).await);
-    page.add_table("rabbitmq", OF_QUEUES, &labels.zip(reports).collect::<Vec<_>>());
+    let reports = call.api.own_queue_reports(&specs, |queue| Some(Totals::of(queue))).await;
+    let (mut page, _) = gather(&call.api).await;
+    // In a cluster, each queue is on the page of the node that serves it.
+    let served = labels.zip(reports).filter_map(|(labels, totals)| Some((labels, totals?)));
+    page.add_table("rabbitmq", OF_QUEUES, &served.collect::<Vec<_>>());
     Ok(page.into_response())
 }
 
@@ -151,6 +165,10 @@ async fn gather(api: &Api) -> (Page, Totals) {
     page.add_histograms(&shards);
     page.add_links(&api.link_reports().await);
     page.add_node(api, &shards, totals);
+    if api.shards.peers().is_some() {
+        page.add_table("leveret", OF_GROUPS, &labels().zip(shards).collect::<Vec<_>>());
+        page.add_members(api);
+    }
     (page, totals)
 }
 
@@ -174,6 +192,26 @@ impl Page {
                 samples: vec![(labels, 1.0)],
             });
         }
+    }
+
+    fn add_members(&mut self, api: &Api) {
+        let topology = api.topology();
+        let members =
+            topology.members.iter().map(|(node, it)| (it.name.to_string(), api.reaches(*node)));
+        let samples: Vec<_> = members
+            .map(|(name, is_up)| (vec![("peer", name)], f64::from(u8::from(is_up))))
+            .collect();
+        let unreachable = samples.iter().filter(|(_, is_up)| *is_up == 0.0).count();
+        self.add(
+            "unreachable_cluster_peers_count",
+            "Members that are out of reach",
+            unreachable as u64,
+        );
+        self.metrics.push(Metric {
+            name: "leveret_member_in_reach".into(),
+            help: "1 for each member that this node has a link to",
+            samples,
+        });
     }
 
     fn add_traffic(&mut self, api: &Api, shards: &[ShardReport]) {

@@ -7,9 +7,11 @@ mod bindings;
 mod browse;
 mod call;
 mod clients;
+mod cluster;
 mod definitions;
 mod exchanges;
 mod failure;
+mod fellows;
 mod fields;
 mod gather;
 mod guard;
@@ -35,13 +37,13 @@ mod vhosts;
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Instant;
 
 use tokio::runtime::Runtime;
 
 use crate::base::{QueueRef, Refusal, Traffic};
-use crate::mail::{Answer, Ask};
+use crate::mail::{Answer, Ask, WRITER_SHARD};
 use crate::runtime::{Port, Protocol, Shards, Tls};
 use crate::topology::{Command, Topology};
 use gather::Census;
@@ -76,29 +78,40 @@ impl Management {
         listeners: Vec<(Protocol, SocketAddr)>,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let node = format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy());
+        let host = || format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy());
+        let node = shards.config().cluster.node.clone().unwrap_or_else(host);
         let (topology, rates, census, traffic) = Default::default();
         let api = Arc::new(Api { shards, tls, listeners, node, topology, rates, census, traffic });
         Ok(Self { api, runtime })
     }
 
-    pub fn import(&self, file: DefinitionsFile) -> Result<(), Box<dyn Error>> {
-        self.runtime.block_on(async {
-            self.api.await_topology().await;
-            Ok(file.import(&self.api).await?)
-        })
-    }
-
-    pub fn serve(self, ports: Vec<Port>) -> Result<(), Box<dyn Error>> {
-        let Self { api, runtime } = self;
-        let listeners = runtime.block_on(async { server::listen(ports, &api) })?;
+    /// The receiver hears when the broker is ready for clients, or why it never will be. Until then
+    /// only `leveret ctl` is served, by which a new node can be told what to join.
+    pub fn serve(
+        self,
+        ports: Vec<Port>,
+        definitions: Option<DefinitionsFile>,
+    ) -> Result<mpsc::Receiver<Result<(), String>>, Box<dyn Error>> {
+        let (Self { api, runtime }, (prepared, outcome)) = (self, mpsc::channel());
+        let mut listeners = runtime.block_on(async { server::listen(ports, &api) })?;
         let serve = async move {
-            api.await_topology().await;
-            server::start(listeners, &api);
+            // The first news comes with the writer's first turn, and so before a second visit.
+            for _ in 0..2 {
+                api.shards.visit(WRITER_SHARD, |_| ()).await;
+            }
+            listeners.serve_local(&api);
+            tokio::spawn(fellows::answer_all(api.clone()));
+            api.catch_up().await;
+            let imported = match definitions {
+                Some(file) => file.import(&api).await.map_err(|error| error.to_string()),
+                None => Ok(()),
+            };
+            imported.iter().for_each(|()| listeners.serve_ports(&api));
+            prepared.send(imported).ok();
             rates::sample_for_ever(&api).await
         };
         std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(serve))?;
-        Ok(())
+        Ok(outcome)
     }
 }
 
@@ -112,9 +125,16 @@ impl Api {
         topology
     }
 
-    /// The first news comes with the writer's first turn, and so before any answer.
-    async fn await_topology(&self) {
-        self.command(Command::Batch(Vec::new())).await.ok();
+    /// Waits until the topology is up to date. A member that cannot reach most of its cluster goes
+    /// on with what it knows.
+    async fn catch_up(&self) {
+        while self.command(Command::Batch(Vec::new())).await.is_err() {
+            if self.topology().is_clustered() {
+                return tracing::warn!(
+                    "most of the cluster is out of reach; starting all the same"
+                );
+            }
+        }
     }
 
     async fn command(&self, command: Command) -> Result<Answer, Refusal> {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::call::{Call, done};
-use super::failure::{OrMissing, Reply};
+use super::failure::{Fallible, OrMissing, Reply};
+use super::fellows::Source;
 use super::gather::{ShardReport, Totals};
 use super::guard::Tag;
 use super::rates::{self, CHURN_NAMES, DEPTH_NAMES, TRAFFIC_NAMES, with_rates};
@@ -41,15 +42,34 @@ pub async fn overview(call: Call) -> Reply {
         "default_queue_type": "classic",
         "exchange_types": exchange_types(),
     });
-    let counts = match call.caller.is(Tag::Monitoring) {
-        true => whole_broker(api).await,
-        false => own_vhosts(&call).await?,
-    };
-    json::extend(&mut overview, counts);
+    json::extend(&mut overview, own_counts(&call).await?);
+    for mut counts in call.elsewhere(Source::Counts).await? {
+        // Every node sees queues come and go, and a vhost's counts are the whole cluster's already.
+        let own_only: &[_] = match call.caller.is(Tag::Monitoring) {
+            true => &["message_stats", "queue_totals", "churn_rates", "object_totals", "listeners"],
+            false => &["object_totals"],
+        };
+        let churn = counts["churn_rates"].as_object_mut().into_iter();
+        churn.for_each(|it| {
+            it.retain(|key, _| !key.starts_with("queue_cr") && !key.starts_with("queue_del"))
+        });
+        if !call.caller.is(Tag::Monitoring) {
+            (counts["object_totals"]["queues"], counts["object_totals"]["consumers"]) =
+                (0.into(), 0.into());
+        }
+        own_only.iter().for_each(|key| json::add(&mut overview[key], counts[key].take()));
+    }
     let exchanges =
         call.vhosts(&api.topology())?.iter().map(|it| 1 + it.exchanges().count()).sum::<usize>();
     overview["object_totals"]["exchanges"] = exchanges.into();
     call.show(overview)
+}
+
+pub async fn own_counts(call: &Call) -> Fallible<Value> {
+    match call.caller.is(Tag::Monitoring) {
+        true => Ok(whole_broker(&call.api).await),
+        false => own_vhosts(call).await,
+    }
 }
 
 async fn whole_broker(api: &Api) -> Value {
@@ -98,7 +118,7 @@ async fn whole_broker(api: &Api) -> Value {
     })
 }
 
-async fn own_vhosts(call: &Call) -> super::failure::Fallible<Value> {
+async fn own_vhosts(call: &Call) -> Fallible<Value> {
     let names: Vec<_> =
         call.vhosts(&call.api.topology())?.iter().map(|it| it.name.clone()).collect();
     let activity = vhosts::activity(&call.api, &names, &call.api.flows().await).await;
@@ -124,23 +144,34 @@ pub async fn cluster_name(call: Call) -> Reply {
 }
 
 pub async fn nodes(call: Call) -> Reply {
-    call.list(vec![describe_node(&call.api).await]).await
+    call.list(all_nodes(&call).await?).await
 }
 
 pub async fn node(call: Call) -> Reply {
-    call.selects("node", &call.api.node).then_some(()).or_missing()?;
-    call.show(describe_node(&call.api).await)
+    call.show(named_node(&call).await?)
+}
+
+/// This one first.
+async fn all_nodes(call: &Call) -> Fallible<Vec<Value>> {
+    let mut nodes = call.everywhere(Source::Node).await?;
+    for member in call.api.topology().members.values() {
+        if nodes.iter().all(|node| node["name"] != *member.name) {
+            let being_drained = member.is_drained;
+            nodes.push(json!({"name": member.name, "type": "disc", "running": false, "being_drained": being_drained}));
+        }
+    }
+    Ok(nodes)
+}
+
+async fn named_node(call: &Call) -> Fallible<Value> {
+    let is_named = |node: &Value| node["name"] == *call.name("node");
+    all_nodes(call).await?.into_iter().find(is_named).or_missing()
 }
 
 /// The breakdown is by Erlang's kinds of process. This is how RabbitMQ says that it has none.
 pub async fn memory(call: Call) -> Reply {
-    call.selects("node", &call.api.node).then_some(()).or_missing()?;
+    named_node(&call).await?;
     call.show(json!({"memory": "not_available"}))
-}
-
-/// One node is always in balance.
-pub async fn rebalance(_: Call) -> Reply {
-    done()
 }
 
 pub async fn feature_flags(call: Call) -> Reply {
@@ -163,7 +194,7 @@ pub async fn none(call: Call) -> Reply {
     call.list(Vec::new()).await
 }
 
-async fn describe_node(api: &Api) -> Value {
+pub async fn describe_node(api: &Api) -> Value {
     let (shards, resources) = (api.shard_reports().await, api.shards.resources());
     let (shortage, churn, (descriptors, descriptors_max)) =
         (shards[0].counts.shortage, rates::churn(&shards), descriptors());
@@ -171,7 +202,7 @@ async fn describe_node(api: &Api) -> Value {
         "name": api.node,
         "type": "disc",
         "running": true,
-        "being_drained": false,
+        "being_drained": api.is_drained(),
         "os_pid": std::process::id().to_string(),
         "uptime": api.shards.now().since(api.shards.started_at()).as_millis() as u64,
         "rabbitmq_version": RABBITMQ_VERSION,
@@ -206,7 +237,11 @@ pub fn descriptors() -> (u64, u64) {
 }
 
 pub fn protocol_name(protocol: Protocol) -> &'static str {
-    if protocol == Protocol::Amqps { "amqp/ssl" } else { protocol.scheme() }
+    match protocol {
+        Protocol::Amqps => "amqp/ssl",
+        Protocol::Cluster => "clustering",
+        _ => protocol.scheme(),
+    }
 }
 
 fn exchange_types() -> Value {

@@ -1,16 +1,18 @@
 //! Queues.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::call::{Call, created, done};
 use super::failure::{Failure, Fallible, OrMissing, Reply};
+use super::fellows::Source;
 use super::fields::{Fields, short};
-use super::gather::Totals;
+use super::gather::{Status, Totals};
 use super::listing::{Listing, SortKey};
 use super::rates::{self, DEPTH_NAMES, TRAFFIC_NAMES, with_rates};
-use super::{Api, browse, clients, json, lock};
+use super::{Api, browse, cluster, json, lock};
 use crate::base::{Kind, Name, Refusal, Right, Waits};
 use crate::mail::{Answer, Ask};
 use crate::message;
@@ -25,24 +27,22 @@ pub async fn list(call: Call) -> Reply {
     let keyed = sort_keys(api, &specs, field).await.into_iter().zip(specs).collect();
     let page =
         listing.select(keyed, |a, b| a.name.cmp(&b.name).then_with(|| a.vhost.cmp(&b.vhost)))?;
-    let reports = api.queue_reports(&page, |report| report).await;
-    let rows = page.into_iter().zip(reports).collect();
-    listing.reply(rows, |(spec, report)| describe(&spec, &report, api)).await
+    let statuses = api.statuses(&page).await;
+    let rows = page.into_iter().zip(statuses).collect();
+    listing.reply(rows, |(spec, status)| describe(&spec, &status, api)).await
 }
 
 pub async fn show(call: Call) -> Reply {
     let (api, spec) = (&*call.api, find(&call, None)?);
-    let oldest = loop {
-        match api.ask(spec.reference(), Ask::Oldest).await? {
-            Answer::Oldest(age) => break age,
-            Answer::Paging => tokio::time::sleep(browse::DISK_PAUSE).await,
-            _ => return Err(Failure::missing()),
-        }
-    };
-    let report = api.queue_reports(std::slice::from_ref(&spec), |report| report).await.remove(0);
-    let (consumers, owner) = clients::of_queue(api, &spec, &report).await;
+    let status = api.statuses(std::slice::from_ref(&spec)).await.remove(0);
+    let (report, is_down) = (status.report, status.node.is_none() && spec.placement.is_some());
+    let oldest = if is_down { None } else { oldest(api, &spec).await? };
+    let has_clients = report.consumers > 0 || spec.owner.is_some();
+    let mut consumers =
+        if has_clients { call.everywhere(Source::QueueClients).await? } else { vec![] };
+    let owner = consumers.extract_if(.., |it| it.get("consumer_tag").is_none()).next();
     let tag_of = |flag| consumers.iter().find(|it| it[flag] == true).map(|it| &it["consumer_tag"]);
-    let mut queue = describe(&spec, &report, api);
+    let mut queue = describe(&spec, &status, api);
     let details = json!({
         "oldest_message_age_ms": oldest.map(|age| age.as_millis() as u64),
         "time_in_queue": histogram(&report.waits),
@@ -149,7 +149,19 @@ pub fn message_stats(mut stats: Value) -> Value {
     stats
 }
 
-fn describe(spec: &QueueSpec, report: &QueueReport, api: &Api) -> Value {
+async fn oldest(api: &Api, spec: &QueueSpec) -> Fallible<Option<Duration>> {
+    loop {
+        match api.ask(spec.reference(), Ask::Oldest).await {
+            Ok(Answer::Oldest(age)) => return Ok(age),
+            Ok(Answer::Paging) => tokio::time::sleep(browse::DISK_PAUSE).await,
+            Err(Refusal::Unavailable(_)) => return Ok(None),
+            _ => return Err(Failure::missing()),
+        }
+    }
+}
+
+fn describe(spec: &QueueSpec, status: &Status, api: &Api) -> Value {
+    let report = &status.report;
     let (mut queue, rates) = (definition(spec), lock(&api.rates));
     let traffic =
         with_rates(TRAFFIC_NAMES, rates::traffic(report.traffic), rates.queue_traffic.of(&spec.id));
@@ -173,6 +185,9 @@ fn describe(spec: &QueueSpec, report: &QueueReport, api: &Api) -> Value {
             &mut queue,
             json!({"leader": api.node, "members": [api.node], "online": [api.node]}),
         );
+    }
+    if spec.placement.is_some() {
+        json::extend(&mut queue, cluster::describe(spec, status, &api.topology()));
     }
     match spec.options().delivery_limit {
         Some(limit) => queue["delivery_limit"] = limit.into(),
@@ -211,10 +226,9 @@ async fn sort_keys(api: &Api, specs: &[Arc<QueueSpec>], field: &str) -> Vec<Sort
     } else if let Some(key) = spec_key(field) {
         of_spec(&key)
     } else {
-        let reports = api.queue_reports(specs, |report| report).await;
         specs
             .iter()
-            .zip(reports)
+            .zip(api.statuses(specs).await)
             .map(|(spec, it)| SortKey::of(&describe(spec, &it, api), field))
             .collect()
     }
@@ -222,7 +236,7 @@ async fn sort_keys(api: &Api, specs: &[Arc<QueueSpec>], field: &str) -> Vec<Sort
 
 fn spec_key(field: &str) -> Option<fn(&QueueSpec) -> SortKey> {
     Some(match field {
-        "name" | "node" => |_| SortKey::Absent,
+        "name" => |_| SortKey::Absent,
         "vhost" => |spec| SortKey::Text(spec.vhost.clone()),
         "type" => |spec| SortKey::Number(f64::from(spec.kind() as u8)),
         "state" => |spec| SortKey::Number(u8::from(!spec.is_paused).into()),

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
+use super::fellows::Question;
 use super::gather::{ShardReport, Totals};
 use super::{Api, lock};
 use crate::base::{ChannelId, ConnectionId, Event, HashMap, Name, QueueId, Traffic};
-use crate::queue::QueueReport;
 
 #[derive(Debug, Default)]
 pub struct Rates {
@@ -79,12 +79,9 @@ pub async fn sample_for_ever(api: &Api) {
 
 async fn sample(api: &Api, seconds: f32) {
     let shards = api.shard_reports().await;
-    let busy = api.fold_queues(|busy: &mut Vec<_>, queue: QueueReport| {
-        let totals = Totals::of(queue);
-        let is_idle = queue.traffic == Traffic::default() && totals.messages() == 0;
-        busy.extend((!is_idle && !queue.is_internal).then_some((queue.id, queue.traffic, totals)));
-    });
-    let queues = busy.await.concat();
+    let own = api.busy_queues().await;
+    let others = api.ask_fellows::<Vec<(QueueId, Traffic, Totals)>>(&Question::BusyQueues).await;
+    let queues: Vec<_> = others.iter().flat_map(|(_, busy)| busy).chain(&own).collect();
     let (connections, flows) = (api.connection_reports().await, api.flows().await);
     let channels = || connections.iter().flat_map(|connection| &connection.channels);
     let work = |ShardReport { counts, cpu_time }: &ShardReport| {
@@ -95,7 +92,7 @@ async fn sample(api: &Api, seconds: f32) {
     let mut rates = lock(&api.rates);
     rates.traffic.update([((), traffic(api.traffic(&shards)))], seconds);
     rates.churn.update([((), churn(&shards))], seconds);
-    rates.depth.update([((), depth(Totals::sum(queues.iter().map(|queue| queue.2))))], seconds);
+    rates.depth.update([((), depth(Totals::sum(own.iter().map(|queue| queue.2))))], seconds);
     rates.queue_traffic.update(queues.iter().map(|queue| (queue.0, traffic(queue.1))), seconds);
     rates.queue_depth.update(queues.iter().map(|queue| (queue.0, depth(queue.2))), seconds);
     rates.channels.update(channels().map(|it| (it.id, traffic(it.traffic))), seconds);

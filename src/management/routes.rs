@@ -16,8 +16,8 @@ use super::call::{Call, FIELDS_LEN_MAX};
 use super::failure::{Failure, Reply};
 use super::guard::{self, Source, Tag};
 use super::{
-    Api, bindings, browse, clients, definitions, exchanges, health, links, messages, metrics,
-    overview, parameters, permissions, policies, queues, ui, users, vhosts,
+    Api, bindings, browse, clients, cluster, definitions, exchanges, health, links, messages,
+    metrics, overview, parameters, permissions, policies, queues, ui, users, vhosts,
 };
 
 const ADMINISTRATORS_BODY_MAX: usize = 128 << 20;
@@ -43,7 +43,14 @@ pub fn all() -> Router<Arc<Api>> {
         Monitoring: "/nodes" => GET overview::nodes;
         Monitoring: "/nodes/{node}" => GET overview::node;
         Monitoring: "/nodes/{node}/memory" => GET overview::memory;
-        Administrator: "/rebalance/queues" => POST overview::rebalance;
+        Administrator: "/rebalance/queues" => POST cluster::rebalance;
+        Monitoring: "/cluster" => GET cluster::show;
+        Administrator: "/cluster/join" => POST cluster::join;
+        Administrator: "/cluster/members/{node}" => DELETE cluster::forget;
+        Administrator: "/cluster/members/{node}/drain" => PUT cluster::drain::<true>, DELETE cluster::drain::<false>;
+        Administrator: "/queues/quorum/{vhost}/{name}/replicas/add" => POST cluster::add_replica;
+        Administrator: "/queues/quorum/{vhost}/{name}/replicas/delete" => DELETE cluster::remove_replica;
+        Administrator: "/queues/quorum/{vhost}/{name}/replicas/force" => POST cluster::force_replica;
         Management: "/feature-flags" => GET overview::feature_flags;
         Administrator: "/feature-flags/{name}/enable" => PUT overview::enable_feature_flag;
         Management: "/deprecated-features" | "/deprecated-features/used" | "/extensions" => GET overview::none;
@@ -86,10 +93,10 @@ pub fn all() -> Router<Arc<Api>> {
         Monitoring: "/shovels" | "/shovels/{vhost}" => GET links::shovels;
         Monitoring: "/shovels/vhost/{vhost}/{name}" => GET links::shovel;
         Administrator: "/shovels/vhost/{vhost}/{name}" => DELETE links::delete_shovel;
-        Policymaker: "/shovels/vhost/{vhost}/{name}/restart" => DELETE links::restart_shovel;
+        Policymaker: "/shovels/vhost/{vhost}/{name}/restart" => DELETE links::restart;
         Monitoring: "/federation-links" | "/federation-links/{vhost}" => GET links::federation::<false>;
         Monitoring: "/federation-links/state/down" | "/federation-links/{vhost}/state/down" => GET links::federation::<true>;
-        Policymaker: "/federation-links/vhost/{vhost}/{id}/{node}/restart" => DELETE links::restart_federation;
+        Policymaker: "/federation-links/vhost/{vhost}/{id}/{node}/restart" => DELETE links::restart;
 
         Management: "/connections" | "/vhosts/{vhost}/connections" | "/connections/username/{user}" => GET clients::connections;
         Management: "/connections/{connection}" => GET clients::connection, DELETE clients::close;

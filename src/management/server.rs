@@ -51,18 +51,24 @@ pub fn listen(ports: Vec<Port>, api: &Api) -> Result<Listeners, Box<dyn Error>> 
     Ok(Listeners { ports: listeners, local: local.ok() })
 }
 
-pub fn start(listeners: Listeners, api: &Arc<Api>) {
-    let router = routes::all().with_state(api.clone());
-    for (listener, protocol) in listeners.ports {
-        tokio::spawn(accept_all(listener, protocol, api.clone(), router.clone()));
-    }
-    let Some(local) = listeners.local else { return };
-    tokio::spawn(async move {
-        loop {
-            let (stream, _) = patiently(|| local.accept()).await;
-            tokio::spawn(serve(stream, Source::Local, router.clone()));
+impl Listeners {
+    pub fn serve_ports(&mut self, api: &Arc<Api>) {
+        let router = routes::all().with_state(api.clone());
+        for (listener, protocol) in self.ports.drain(..) {
+            tokio::spawn(accept_all(listener, protocol, api.clone(), router.clone()));
         }
-    });
+    }
+
+    pub fn serve_local(&mut self, api: &Arc<Api>) {
+        let Some(local) = self.local.take() else { return };
+        let router = routes::all().with_state(api.clone());
+        tokio::spawn(async move {
+            loop {
+                let (stream, _) = patiently(|| local.accept()).await;
+                tokio::spawn(serve(stream, Source::Local, router.clone()));
+            }
+        });
+    }
 }
 
 async fn accept_all(listener: TcpListener, protocol: Protocol, api: Arc<Api>, router: Router) {

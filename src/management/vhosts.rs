@@ -175,7 +175,11 @@ async fn describe_all(call: &Call) -> Fallible<Vec<Value>> {
     for (name, mut row) in vhosts {
         let Activity { depth, message_stats, .. } = activity(&call.api, &[name], &flows).await;
         json::extend(&mut row, depth);
-        let state = json!({&call.api.node: "running"});
+        let mut state = json!({&call.api.node: "running"});
+        for (node, member) in &call.api.topology().members {
+            state[&*member.name] =
+                if call.api.reaches(*node) { "running" } else { "nodedown" }.into();
+        }
         json::extend(
             &mut row,
             json!({"message_stats": message_stats, "tracing": false, "cluster_state": state}),

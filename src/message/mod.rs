@@ -11,7 +11,7 @@ mod table;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use properties::{Properties, TTL_MAX};
 pub use reader::Reader;
@@ -163,6 +163,18 @@ impl Message {
     #[inline]
     fn route_len(&self) -> usize {
         usize::from(self.packed as u16)
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.parts().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Parts::deserialize(from).map(Self::copied)
     }
 }
 

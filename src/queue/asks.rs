@@ -61,7 +61,7 @@ impl Queue {
                 })
             }
             Ask::Consume(subscription) | Ask::ConsumeAmong(_, subscription) => {
-                self.subscribe(*subscription, site).map(|()| Answer::Done)
+                self.subscribe(*subscription, site)
             }
             Ask::Tune(consumer, terms) => {
                 self.consumers.tune(consumer, terms);
@@ -78,6 +78,7 @@ impl Queue {
                 Ok(Answer::Page(self.browse(*browse, selector.as_ref(), site)))
             }
             Ask::Withdraw(chosen) => Ok(self.take_chosen(chosen, site)),
+            Ask::Errand(_) => Err(Refusal::NotImplemented("this broker is not in a cluster")),
             Ask::Ends => Ok(Answer::Ends(self.ends(site))),
             Ask::Oldest => Ok(self.oldest(site).map_or(Answer::Paging, |at| {
                 Answer::Oldest((at != Time::NEVER).then(|| site.now.since(at)))
@@ -97,7 +98,11 @@ impl Queue {
         self.backlog.lanes().for_each(|(_, lane)| store.end_lease(lane));
     }
 
-    fn subscribe(&mut self, subscription: Subscription, site: &mut Site) -> Result<(), Refusal> {
+    fn subscribe(
+        &mut self,
+        subscription: Subscription,
+        site: &mut Site,
+    ) -> Result<Answer, Refusal> {
         let of = self.spec.subject();
         let arguments = Arguments { of: &of, table: subscription.arguments.table() };
         if self.stream.is_some() {
@@ -105,6 +110,7 @@ impl Queue {
         }
         let priority = arguments.int(PRIORITY, i64::MIN..=i64::MAX)?.unwrap_or(0);
         let (id, reader) = (subscription.id, self.reader_for(&subscription, arguments, site)?);
+        let start = reader.as_ref().and_then(|reader| reader.start());
         let selector = if reader.is_none() { arguments.selector()? } else { None };
         let selector = selector.map(|(_, selector)| selector);
         if !self.consumers.add(
@@ -117,7 +123,7 @@ impl Queue {
             return Err(Refusal::ExclusiveUse(of));
         }
         selector.into_iter().for_each(|it| self.selections.get_or_insert_default().add(id, it));
-        Ok(())
+        Ok(start.map_or(Answer::Done, Answer::Reading))
     }
 
     /// Says whether the last consumer has left.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::base::Time;
 use crate::mail::MessageId;
 use crate::message::Message;
-use crate::store::{Copies, Found, Lane, LaneKey, Store};
+use crate::store::{Copies, Found, LaneKey, Store};
 
 /// A higher lane is more urgent.
 #[derive(Debug, Default)]
@@ -56,12 +56,12 @@ pub struct Item {
 pub struct Paging;
 
 impl Backlog {
-    pub fn add_lane(&mut self, lane: Lane, store: &mut Store) {
-        let candidates = lane.count();
+    pub fn add_lane(&mut self, lane: LaneKey, store: &Store) {
+        let candidates = store.lane(lane).count();
         self.ready += candidates;
-        self.bytes += lane.body_bytes_at_start();
+        self.bytes += store.lane(lane).body_bytes_at_start();
         let (withheld, returned, parked, passed_over, picked) = Default::default();
-        let (lane, cursor, delivered_before_start) = (store.add_lane(lane), 0, 0);
+        let (cursor, delivered_before_start) = (0, 0);
         self.lines.push(Line {
             lane,
             cursor,

@@ -7,7 +7,7 @@ use indexmap::map::Entry;
 
 use super::intake::Intake;
 use super::mover::Mover;
-use super::{Demand, Life, Queue, QueueReport, Site};
+use super::{Demand, Life, Queue, QueueReport, Site, Tenure};
 use crate::base::{
     ChannelId, ConnectionId, HashMap, IndexMap, QueueId, Refusal, ShardId, Time, Waits,
 };
@@ -21,8 +21,8 @@ use crate::topology::{QueueSpec, Topology};
 
 #[derive(Debug)]
 pub struct Host {
-    queues: IndexMap<QueueId, Box<Queue>>,
-    site: Site,
+    pub(super) queues: IndexMap<QueueId, Box<Queue>>,
+    pub(super) site: Site,
     mover: Mover,
 }
 
@@ -46,23 +46,23 @@ impl Host {
     pub fn recover<'a>(
         &mut self,
         specs: impl Iterator<Item = &'a Arc<QueueSpec>>,
-        lanes: HashMap<LaneId, Lane>,
+        lanes: impl Iterator<Item = (LaneId, Lane)>,
         moves: &[UnfinishedMove],
         post: &mut Post,
     ) {
         let mut by_queue: HashMap<_, BTreeMap<_, _>> = HashMap::default();
         for (id, lane) in lanes {
-            by_queue.entry(id.queue).or_default().insert(id.index, lane);
+            by_queue.entry(id.queue).or_default().insert(id.index, self.site.store.add_lane(lane));
         }
         for spec in specs {
             let lanes = by_queue.remove(&spec.id).unwrap_or_default();
-            let queue = Queue::new(spec.clone(), lanes, &mut self.site);
+            let queue = Queue::new(spec.clone(), Tenure::default(), lanes, &mut self.site);
             self.queues.insert(spec.id, Box::new(queue));
         }
         for UnfinishedMove { id, publishes } in moves {
             for (message, queues) in publishes {
                 self.note_move(*id, queues.iter().copied());
-                self.enqueue(message.clone(), queues, true, post);
+                self.take_moved(message.clone(), queues, post);
             }
         }
         self.queues.values_mut().for_each(|queue| queue.backlog.open(&mut self.site.store));
@@ -81,7 +81,8 @@ impl Host {
         match self.queues.entry(spec.id) {
             Entry::Occupied(queue) => queue.into_mut().reconfigure(spec, &mut self.site),
             Entry::Vacant(place) => {
-                place.insert(Box::new(Queue::new(spec.clone(), BTreeMap::new(), &mut self.site)));
+                let (tenure, lanes) = Default::default();
+                place.insert(Box::new(Queue::new(spec.clone(), tenure, lanes, &mut self.site)));
             }
         }
     }
@@ -134,14 +135,12 @@ impl Host {
         if is_idle { self.site.store.deadline().min(self.site.timers.next()) } else { Time(0) }
     }
 
+    /// Says whether some queue turned the message away.
     #[inline]
-    pub fn publish(&mut self, publish: Publish, post: &mut Post) {
+    pub fn publish(&mut self, publish: Publish, post: &mut Post) -> bool {
         let Publish { from, number, immediate, message, mut queues } = publish;
         if immediate {
-            let site = &mut self.site;
-            queues.retain(|id| {
-                self.queues.get_mut(id).is_some_and(|queue| queue.has_idle_consumer(site, post))
-            });
+            queues.retain(|id| self.has_idle_consumer(*id, post));
             post.answer(Some(from), Ok(Answer::Taken(!queues.is_empty())));
         }
         let weight = message.weight();
@@ -151,6 +150,11 @@ impl Host {
         let mark = needs_sync.then(|| if number == 0 { store.mark() } else { store.hurry() });
         let accepted = Accepted { channel: from, first: number, count: 1, weight, rejected };
         self.site.receipts.accept(accepted, mark, throttled);
+        rejected
+    }
+
+    pub fn has_idle_consumer(&mut self, queue: QueueId, post: &mut Post) -> bool {
+        self.queues.get_mut(&queue).is_some_and(|it| it.has_idle_consumer(&mut self.site, post))
     }
 
     #[inline]
@@ -192,23 +196,33 @@ impl Host {
     }
 
     pub fn prepare(&mut self, key: MoveKey, rooms: &[Room], sync: bool, post: &mut Post) {
-        let (site, mut throttled) = (&mut self.site, false);
-        let full = rooms.iter().find_map(|room| {
-            let queue = self.queues.get_mut(&room.queue);
-            let Some(queue) = queue.filter(|it| key.cargo != Cargo::Chosen || it.is_live()) else {
-                let gone = Refusal::Precondition("the queue to move to has been deleted");
-                return (key.cargo == Cargo::Chosen).then_some(gone);
-            };
-            throttled |= queue.backlog.lanes().any(|(_, lane)| site.store.is_behind(lane));
-            let has_room = queue.has_room_for(room, key.cargo, site, post);
-            (!has_room).then(|| Refusal::QueueFull(queue.spec.subject()))
-        });
+        let full = rooms.iter().find_map(|room| self.check_room(room, key.cargo, post).err());
+        let queues = rooms.iter().filter_map(|room| self.queues.get(&room.queue));
+        let mut lanes = queues.flat_map(|queue| queue.backlog.lanes());
+        let throttled = lanes.any(|(_, lane)| self.site.store.is_behind(lane));
+        drop(lanes);
         if full.is_none() {
             self.for_rooms(rooms, Queue::reserve);
         }
         let (notice, site) =
             (Notice::Prepared { key, by: post.home, full: full.map(Box::new) }, &mut self.site);
         site.receipts.add(notice, sync.then(|| site.store.hurry()), throttled);
+    }
+
+    pub fn check_room(
+        &mut self,
+        room: &Room,
+        cargo: Cargo,
+        post: &mut Post,
+    ) -> Result<(), Refusal> {
+        let queue = self.queues.get_mut(&room.queue);
+        let Some(queue) = queue.filter(|it| cargo != Cargo::Chosen || it.is_live()) else {
+            return cargo.check_without_target();
+        };
+        match queue.has_room_for(room, cargo, &mut self.site, post) {
+            true => Ok(()),
+            false => Err(Refusal::QueueFull(queue.spec.subject())),
+        }
     }
 
     pub fn abort(&mut self, rooms: &[Room]) {
@@ -230,20 +244,27 @@ impl Host {
         if let Some(id) = share.logged_as {
             self.note_move(id, share.room.iter().map(|room| room.queue));
         }
-        for settlement in &share.settlements {
-            match self.queues.get_mut(&settlement.queue.id) {
-                Some(queue) if key.cargo == Cargo::DeadLetters => {
-                    queue.forget_letters(settlement, &mut self.site)
-                }
-                _ => self.settle(settlement),
-            }
-        }
+        share.settlements.iter().for_each(|it| self.settle_moved(it, key.cargo));
         for (message, queues) in share.publishes {
-            self.enqueue(message, &queues, true, post);
+            self.take_moved(message, &queues, post);
         }
         if share.logged_as.is_some() {
             self.site.receipts.add(Notice::Landed(key), Some(self.site.store.mark()), false);
         }
+    }
+
+    pub fn settle_moved(&mut self, settlement: &Settlement, cargo: Cargo) {
+        match self.queues.get_mut(&settlement.queue.id) {
+            Some(queue) if cargo == Cargo::DeadLetters => {
+                queue.forget_letters(settlement, &mut self.site)
+            }
+            _ => self.settle(settlement),
+        }
+    }
+
+    /// For a message that a move has found room for.
+    pub fn take_moved(&mut self, message: Message, queues: &[QueueId], post: &mut Post) {
+        self.enqueue(message, queues, true, post);
     }
 
     pub fn landed(&mut self, key: MoveKey) {

@@ -25,6 +25,7 @@ mod returns;
 mod schedule;
 mod selection;
 mod stream;
+mod tenure;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -32,7 +33,7 @@ use std::sync::Arc;
 use crate::base::{ChannelId, IndexSet, QueueId, QueueRef, Time, Timers, Traffic, Waits};
 use crate::mail::{MessageId, Notice, Post};
 use crate::message::Selector;
-use crate::store::{Lane, Mark, Store};
+use crate::store::{LaneKey, Mark, Store};
 use crate::topology::{QueueOptions, QueueSpec, QueueType, Topology};
 use backlog::Backlog;
 use consumers::Consumers;
@@ -53,11 +54,13 @@ pub use demand::Demand;
 pub use host::{Host, QueueCounts};
 pub use operator::QueueReport;
 pub use outlets::DELIVERY_WINDOW;
+pub use tenure::Tenure;
 
 #[derive(Debug)]
 struct Queue {
     spec: Arc<QueueSpec>,
     reference: QueueRef,
+    tenure: Tenure,
     options: QueueOptions,
     is_paused: bool,
     is_internal: bool,
@@ -111,10 +114,16 @@ struct Site {
 const SHARE: usize = 1024;
 
 impl Queue {
-    fn new(spec: Arc<QueueSpec>, mut recovered: BTreeMap<u8, Lane>, site: &mut Site) -> Self {
+    fn new(
+        spec: Arc<QueueSpec>,
+        tenure: Tenure,
+        mut recovered: BTreeMap<u8, LaneKey>,
+        site: &mut Site,
+    ) -> Self {
         let options = spec.options();
         let mut queue = Self {
-            reference: spec.reference(),
+            reference: tenure::reference(&spec, tenure),
+            tenure,
             is_paused: spec.is_paused,
             is_internal: spec.is_internal(),
             backlog: Backlog::default(),

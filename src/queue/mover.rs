@@ -9,10 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::base::{QueueId, QueueRef, Refusal, ShardId};
-use crate::mail::{
-    Answer, Cargo, Move, MoveKey, Origin, Post, Request, Room, Settlement, Share, Verdict,
-};
+use crate::base::{QueueId, Refusal, ShardId};
+use crate::mail::{Answer, Move, MoveKey, Origin, Post, Request, Settlement, Share, Verdict};
 use crate::store::{LaneId, Mark, MoveId, Store};
 
 #[derive(Debug, Default)]
@@ -39,17 +37,12 @@ impl Mover {
         if shares.is_empty() {
             return report(from, None, post);
         }
-        let cargo = match from {
-            Origin::Queue(_) => Cargo::DeadLetters,
-            Origin::Channel(from) if from.ticket().is_some() && !changes.settlements.is_empty() => {
-                Cargo::Chosen
-            }
-            Origin::Channel(_) => Cargo::Transaction,
-        };
+        let cargo = changes.cargo(from);
         let key = MoveKey { shard: post.home, slot: self.moves.vacant_key(), cargo };
         for (shard, share) in &shares {
             // On this shard, the log's own order puts an enqueue before the move that settles it.
-            let sync = *shard != post.home && share.settlements.iter().any(is_final_and_durable);
+            let sync =
+                *shard != post.home && share.settlements.iter().any(Settlement::must_be_stored);
             post.requests.push(*shard, Request::Prepare { key, room: share.room.clone(), sync });
         }
         let awaited = shares.len();
@@ -111,12 +104,8 @@ impl Underway {
         for (shard, share) in self.shares {
             post.requests.push(shard, Request::Abort(share.room));
         }
-        // The refusal closes the channel, which no longer knows of these deliveries.
         if let Origin::Channel(from) = self.from {
-            let verdict = if from.ticket().is_some() { Verdict::Unsent } else { Verdict::Fail };
-            for settlement in self.changes.settlements {
-                post.settle(Settlement { verdict, ..settlement });
-            }
+            post.requeue(from, self.changes.settlements);
         }
         report(self.from, Some(full), post);
     }
@@ -137,20 +126,13 @@ fn report(to: Origin, full: Option<Box<Refusal>>, post: &mut Post) {
 
 fn share_out(changes: &Move) -> BTreeMap<ShardId, Share> {
     let mut shares: BTreeMap<ShardId, Share> = BTreeMap::new();
-    let mut rooms: BTreeMap<QueueRef, Room> = BTreeMap::new();
     for (message, queues) in &changes.publishes {
         for run in queues.chunk_by(|a, b| a.shard == b.shard) {
             let ids = run.iter().map(|queue| queue.id).collect();
             shares.entry(run[0].shard).or_default().publishes.push((message.clone(), ids));
         }
-        for queue in queues {
-            let empty = Room { queue: queue.id, messages: 0, body_bytes: 0 };
-            let room = rooms.entry(*queue).or_insert(empty);
-            room.messages += 1;
-            room.body_bytes += message.body().len() as u64;
-        }
     }
-    for (queue, room) in rooms {
+    for (queue, room) in changes.rooms() {
         shares.entry(queue.shard).or_default().room.push(room);
     }
     for settlement in &changes.settlements {
@@ -174,8 +156,4 @@ fn log(changes: &Move, store: &mut Store) -> Option<MoveId> {
     });
     let is_empty = publishes.is_empty() && settles.is_empty() && rejects.is_empty();
     (!is_empty).then(|| store.open_move(publishes, settles, rejects))
-}
-
-fn is_final_and_durable(settlement: &Settlement) -> bool {
-    settlement.queue.durable && matches!(settlement.verdict, Verdict::Ack | Verdict::Reject)
 }

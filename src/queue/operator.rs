@@ -1,12 +1,14 @@
 //! What an operator can see of a queue, and how one takes messages from the middle of it.
 
+use serde::{Deserialize, Serialize};
+
 use super::backlog::{Item, Paging};
 use super::{Life, Queue, SHARE, Site};
 use crate::base::{QueueId, Time, Traffic, Waits};
 use crate::mail::{Answer, Browse, ConsumerId, Delivery, MessageId, Page, Sighting};
 use crate::message::Selector;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct QueueReport {
     pub id: QueueId,
     pub is_internal: bool,

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use super::tenure::reference;
 use super::{Queue, Site};
 use crate::base::Time;
 use crate::message::Selector;
-use crate::store::{Lane, LaneId};
+use crate::store::{LaneKey, Line};
 use crate::topology::{QueueSpec, QueueType};
 
 impl Queue {
     pub(super) fn reconfigure(&mut self, spec: &Arc<QueueSpec>, site: &mut Site) {
         let old = std::mem::replace(&mut self.options, spec.options());
-        (self.spec, self.reference, self.is_paused) =
-            (spec.clone(), spec.reference(), spec.is_paused);
+        (self.spec, self.is_paused) = (spec.clone(), spec.is_paused);
+        self.reference = reference(spec, self.tenure);
         if old.expires != self.options.expires {
             self.last_used = site.now;
         }
@@ -21,15 +22,20 @@ impl Queue {
     }
 
     /// Gives the queue the lanes and the parts that its options need.
-    pub(super) fn equip(&mut self, mut recovered: impl FnMut(u8) -> Option<Lane>, site: &mut Site) {
+    pub(super) fn equip(
+        &mut self,
+        mut recovered: impl FnMut(u8) -> Option<LaneKey>,
+        site: &mut Site,
+    ) {
         let is_quorum = self.options.kind == QueueType::Quorum;
         // Lanes are never taken away, since they may hold messages.
         self.last_lane = self.last_lane.max(self.options.max_priority.unwrap_or(is_quorum.into()));
         for index in (0..=self.last_lane).skip(self.backlog.lanes().count()) {
-            let id = LaneId { queue: self.spec.id, index };
-            let lane = recovered(index).unwrap_or_else(|| Lane::new(id, self.reference.durable));
-            self.survey(index, &lane);
-            self.backlog.add_lane(lane, &mut site.store);
+            let id = self.tenure.replica.unwrap_or(self.spec.id);
+            let open = || site.store.open_lane(id, Line::Priority(index), self.reference.durable);
+            let lane = recovered(index).unwrap_or_else(open);
+            self.survey(index, site.store.lane(lane));
+            self.backlog.add_lane(lane, &site.store);
         }
         let has_two_ranks = is_quorum && self.options.max_priority.is_none();
         self.backlog.serve_two_to_one(has_two_ranks);

@@ -172,6 +172,11 @@ impl Queue {
 }
 
 impl Reader {
+    /// Its next offset, unless it has yet to search for a time.
+    pub fn start(&self) -> Option<u64> {
+        self.offsets.is_empty().then_some(self.offsets.start)
+    }
+
     fn wants(&self, message: &Message) -> bool {
         if self.selector.as_ref().is_some_and(|selector| !selector.matches(message)) {
             return false;

@@ -110,6 +110,13 @@ impl Driver {
         self.sockets.read(&mut self.shard);
         self.shard.turn(now, &mut self.effects);
 
+        if let Some(peers) = &self.shared.peers {
+            self.effects.news.iter().flat_map(|batch| batch.iter()).for_each(|it| peers.learn(it));
+            if !self.effects.packets.is_empty() {
+                peers.send(self.effects.packets.drain(..));
+            }
+            self.effects.verdict.take().into_iter().for_each(|it| _ = self.shared.verdict.set(it));
+        }
         if !self.effects.news.is_empty() {
             self.shared.news.lock().expect("a panic aborts").append(&mut self.effects.news);
         }
@@ -149,6 +156,7 @@ impl Driver {
                     self.sockets.add(slot, socket, tls, &self.poller, &mut self.shard);
                 }
             }
+            Envelope::Peer(event) => self.shard.hear_peer(event),
             Envelope::Shortage(shortage) => {
                 self.rest.is_forced = shortage == Some(Shortage::Memory);
                 self.shard.set_shortage(shortage);

@@ -29,6 +29,7 @@ pub enum Protocol {
     Amqps,
     Http,
     Https,
+    Cluster,
 }
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -39,7 +40,7 @@ const RESERVED_DESCRIPTORS_PER_SHARD: usize = 16;
 
 impl Protocol {
     pub fn scheme(self) -> &'static str {
-        ["amqp", "amqps", "http", "https"][self as usize]
+        ["amqp", "amqps", "http", "https", "cluster"][self as usize]
     }
 
     pub fn is_tls(self) -> bool {
@@ -48,7 +49,8 @@ impl Protocol {
 
     /// What changes its address.
     fn flag(self) -> &'static str {
-        ["--amqp", "amqp.tls_listen", "--http", "http.tls_listen"][self as usize]
+        ["--amqp", "amqp.tls_listen", "--http", "http.tls_listen", "--cluster-listen"]
+            [self as usize]
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::dial::Dialled;
 use crate::base::{ChannelId, Refusal};
+use crate::cluster::PeerEvent;
 use crate::front::{Ends, Shortage};
 use crate::links::Ticket;
 use crate::mail::{Answer, Parcel, Post};
@@ -31,6 +32,7 @@ pub enum Envelope {
     Done(Done),
     Accepted(socket2::Socket, Ends, Option<Box<rustls::Connection>>),
     Dialled(Ticket, Result<Dialled, String>),
+    Peer(PeerEvent),
     Shortage(Option<Shortage>),
     Visit(Box<dyn FnOnce(&mut Shard) + Send>),
     /// An operator's.

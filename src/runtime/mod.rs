@@ -8,6 +8,7 @@ mod listener;
 mod log_writer;
 mod mailbox;
 mod monitor;
+mod peers;
 mod poller;
 mod reserve;
 mod retry;
@@ -20,17 +21,17 @@ use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::base::{ShardId, Time};
+use crate::base::{NodeId, ShardId, Time};
 use crate::config::Config;
 use crate::shard::Setup;
-use crate::store::{self, Job, RecoveryError};
-use crate::topology::Logins;
+use crate::store::{self, Job, Recovered, RecoveryError};
+use crate::topology::{Change, Logins};
 use dial::Dialler;
 use mailbox::{Envelope, Mailbox};
 use monitor::Monitor;
@@ -40,6 +41,7 @@ use shards::News;
 pub use data_dir::{DataDir, with_ctl_socket};
 pub use listener::{Port, Protocol};
 pub use monitor::Resources;
+pub use peers::{ClusterKey, Inquiry, Peers};
 pub use shards::Shards;
 pub use tls::{Tls, client_config, cryptography};
 
@@ -62,6 +64,16 @@ pub enum StartError {
     ForeignCpu(usize),
     #[error("cannot use {path:?} as {setting}: {reason}")]
     Tls { setting: &'static str, path: PathBuf, reason: String },
+    #[error("the cluster's secret must have at least {0} characters; try `openssl rand -hex 32`")]
+    WeakSecret(usize),
+    #[error("{0:?} belongs to a node of a cluster; start it with --cluster-listen and the secret")]
+    InCluster(PathBuf),
+    #[error("{path:?} belongs to the node '{name}', and a node cannot be renamed")]
+    OtherName { path: PathBuf, name: String },
+    #[error("cannot go on in the cluster: {0}")]
+    Cluster(String),
+    #[error("stopped before the disk took the last writes; nothing confirmed is lost")]
+    Unsynced,
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
     #[error("cannot start: {0}")]
@@ -93,6 +105,10 @@ struct Shared {
     logins: Arc<Logins>,
     news: News,
     dialler: Dialler,
+    /// In a cluster.
+    peers: Option<Arc<Peers>>,
+    /// Why the node must stop, if its cluster says so.
+    verdict: OnceLock<String>,
     sockets_allowed: usize,
 }
 
@@ -132,6 +148,27 @@ impl Broker {
         Ok(Self { shards, monitor, tls, acceptors: Vec::new(), is_signalled, must_reload })
     }
 
+    /// Begins to link up with the other nodes.
+    pub fn open_to_peers(&self, port: Port, key: ClusterKey) -> Result<(), StartError> {
+        peers::start(self.shards.0.clone(), port, key)
+    }
+
+    /// Minds the broker until `is_over`, and says false if it is to stop first.
+    pub fn mind(&mut self, mut is_over: impl FnMut() -> bool) -> bool {
+        let shared = &self.shards.0;
+        while !self.is_signalled.load(Relaxed) && shared.verdict.get().is_none() {
+            if is_over() {
+                return true;
+            }
+            thread::sleep(MONITOR_INTERVAL);
+            self.monitor.check(shared);
+            if self.must_reload.swap(false, Relaxed) {
+                self.tls.iter().for_each(|tls| tls.reload());
+            }
+        }
+        false
+    }
+
     /// Lets AMQP clients in.
     pub fn open(&mut self, port: Port) -> Result<(), StartError> {
         let tls = self.tls.clone().filter(|_| port.protocol.is_tls());
@@ -146,28 +183,26 @@ impl Broker {
         &self.shards
     }
 
-    /// Serves until SIGTERM or SIGINT, and says whether everything was then synced.
-    pub fn run(mut self) -> bool {
+    /// Serves until SIGTERM or SIGINT.
+    pub fn run(mut self) -> Result<(), StartError> {
+        self.mind(|| false);
         let shared = &self.shards.0;
-        while !self.is_signalled.load(Relaxed) {
-            thread::sleep(MONITOR_INTERVAL);
-            self.monitor.check(shared);
-            if self.must_reload.swap(false, Relaxed) {
-                self.tls.iter().for_each(|tls| tls.reload());
-            }
-        }
         tracing::info!("stopping");
         for (listener, acceptor) in self.acceptors {
             if listener.shutdown(Shutdown::Read).is_ok() {
                 acceptor.join().ok();
             }
         }
-        [Envelope::CloseConnections, Envelope::Seal].into_iter().all(|step| {
+        let is_synced = [Envelope::CloseConnections, Envelope::Seal].into_iter().all(|step| {
             let (done, all_done) = mpsc::channel();
             shared.send_to_all(|| step(done.clone()));
             drop(done);
             all_done.recv_timeout(STOP_TIME_MAX) == Err(mpsc::RecvTimeoutError::Disconnected)
-        })
+        });
+        match shared.verdict.get() {
+            Some(verdict) => Err(StartError::Cluster(verdict.clone())),
+            None => is_synced.then_some(()).ok_or(StartError::Unsynced),
+        }
     }
 }
 
@@ -203,13 +238,35 @@ fn count_shards(config: &Config) -> Result<usize, StartError> {
     })
 }
 
+/// Gives a node the name that its data has, and a new one its host's.
+fn name_node(config: &mut Config, recovered: &Recovered) -> Result<(), StartError> {
+    let (node, path) = (recovered.inheritance.node(), config.data_dir.clone());
+    let Some(listen) = config.cluster.listen else {
+        return (node == NodeId::default()).then_some(()).ok_or(StartError::InCluster(path));
+    };
+    let stored = recovered.definitions.iter().find_map(|change| match change {
+        Change::Member(id, Some(member)) if *id == node => Some(member.name.to_string()),
+        _ => None,
+    });
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let given =
+        config.cluster.node.get_or_insert(stored.clone().unwrap_or(format!("leveret@{host}")));
+    if let Some(name) = stored.filter(|stored| stored != given) {
+        return Err(StartError::OtherName { path, name });
+    }
+    let by_name = listen.ip().is_unspecified().then(|| format!("{host}:{}", listen.port()));
+    config.cluster.advertise.get_or_insert(by_name.unwrap_or(listen.to_string()));
+    Ok(())
+}
+
 fn start_shards(
-    config: Config,
+    mut config: Config,
     count: usize,
     sockets_allowed: usize,
 ) -> Result<Arc<Shared>, StartError> {
     let data_dir = DataDir::create(&config.data_dir)?;
     let recovered = store::recover(&data_dir, count)?;
+    name_node(&mut config, &recovered)?;
     let (removals, to_remove) = mpsc::channel::<Job>();
     let mailboxes = (0..count).map(|_| Mailbox::new().map(Arc::new)).collect::<io::Result<_>>()?;
     let (clock, starved_jobs) = (Clock::new(), AtomicUsize::new(0));
@@ -217,6 +274,7 @@ fn start_shards(
     let config = Arc::new(config);
     let setups = Setup::for_all(config.clone(), count, recovered, fastrand::u64(..));
     let (logins, news) = (setups[0].logins(), News::default());
+    let peers = setups[0].node().map(|node| Peers::new(node, &config.cluster.peers));
     let shared = Arc::new(Shared {
         config,
         clock,
@@ -228,6 +286,8 @@ fn start_shards(
         logins,
         news,
         dialler: Dialler::default(),
+        peers,
+        verdict: OnceLock::new(),
         sockets_allowed,
     });
 

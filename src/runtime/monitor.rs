@@ -52,6 +52,8 @@ impl Monitor {
         } else {
             (memory_used > memory_max).then_some(Shortage::Memory)
         };
+        // A publisher here fills queues on every node.
+        let shortage = shortage.or(shared.peers.as_ref().and_then(|it| it.exchange(shortage)));
         if std::mem::replace(&mut self.shortage, shortage) != shortage {
             match shortage {
                 Some(shortage) => tracing::warn!("publishers are blocked: {}", shortage.reason()),

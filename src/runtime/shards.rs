@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::oneshot;
 
-use super::Shared;
 use super::mailbox::Envelope;
 use super::monitor::Resources;
+use super::{Peers, Shared};
 use crate::base::{ChannelId, Refusal, ShardId, Time};
 use crate::config::Config;
 use crate::mail::{Answer, Post, WRITER_SHARD};
@@ -53,6 +53,11 @@ impl Shards {
 
     pub fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    /// `None` unless the broker is in a cluster, or waits to be.
+    pub fn peers(&self) -> Option<&Arc<Peers>> {
+        self.0.peers.as_ref()
     }
 
     pub fn logins(&self) -> &Logins {

@@ -47,7 +47,12 @@ impl Connections {
     ) -> usize {
         self.accepted = self.accepted.wrapping_add(1);
         let slot = self.slots.vacant_key();
-        let id = ConnectionId { shard: cx.post.home, slot: slot as u32, serial: self.accepted };
+        let id = ConnectionId {
+            node: cx.post.node,
+            shard: cx.post.home,
+            slot: slot as u32,
+            serial: self.accepted,
+        };
         self.slots.insert(Entry {
             id,
             connection: make(id, cx),

@@ -26,11 +26,13 @@ pub struct Footprints {
 }
 
 impl Footprint {
+    pub fn everywhere() -> Self {
+        Self { is_everywhere: true, ..Self::default() }
+    }
+
     pub fn of(command: &Command) -> Self {
         let names: &[&Name] = match command {
-            Command::Set(_) | Command::Batch(_) => {
-                return Self { is_everywhere: true, ..Self::default() };
-            }
+            Command::Set(_) | Command::Batch(_) | Command::Cluster(_) => return Self::everywhere(),
             Command::Disconnect(_) => &[],
             Command::In(_, order) => match order {
                 Order::DeclareExchange(spec) => &[&spec.name],

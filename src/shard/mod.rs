@@ -3,6 +3,7 @@
 //! Whoever drives a shard feeds it input, parcels and finished jobs, calls `turn`, and carries out
 //! the effects: news first, then parcels, then the rest. It calls `turn` again by `deadline`.
 
+mod clustering;
 mod connections;
 mod footprint;
 mod linking;
@@ -14,12 +15,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::base::{Refusal, ShardId, Time};
+use crate::cluster::{Cluster, Packet};
 use crate::front::{Churn, Connection, Context, Ends, Security, Shortage};
 use crate::links::{Server, Ticket};
 use crate::mail::{Answer, Notice, Parcel, Request, WRITER_SHARD};
 use crate::queue::Host;
 use crate::store::{Done, Job};
-use crate::topology::Change;
+use crate::topology::{Change, QueueSpec};
 use connections::Connections;
 use linking::Linking;
 use registrar::Registrar;
@@ -33,6 +35,8 @@ pub struct Shard {
     connections: Connections,
     host: Host,
     linking: Linking,
+    /// In a cluster, all mail for queues and for the writer goes through this.
+    cluster: Option<Box<Cluster>>,
     /// On one shard only.
     registrar: Option<Box<Registrar>>,
     /// How many batches of changes this shard's topology has had.
@@ -68,6 +72,9 @@ pub struct Effects {
     pub news: Vec<Arc<[Change]>>,
     /// Answers to operators, by ticket.
     pub answers: Vec<(u32, Result<Answer, Refusal>)>,
+    pub packets: Vec<Packet>,
+    /// Why the node can have no part in its cluster, and must stop.
+    pub verdict: Option<String>,
 }
 
 /// Bounds a turn. In each round, one connection acts on some input and the mail is read.
@@ -79,7 +86,11 @@ impl Shard {
     /// Returns the connection's slot.
     pub fn accept(&mut self, ends: Ends, now: Time) -> usize {
         self.cx.now = now;
-        self.connections.accept(ends, &mut self.cx)
+        let slot = self.connections.accept(ends, &mut self.cx);
+        if self.is_drained() {
+            self.connections.update(slot, |connection| connection.shut_down(&mut self.cx));
+        }
+        slot
     }
 
     pub fn secure(&mut self, slot: usize, security: Security) {
@@ -131,7 +142,10 @@ impl Shard {
     pub fn turn(&mut self, now: Time, effects: &mut Effects) {
         self.cx.now = now;
         self.connections.tick(&mut self.cx);
-        self.host.begin_turn(now, &mut self.cx.post);
+        match &mut self.cluster {
+            Some(cluster) => cluster.begin_turn(&mut self.host, now),
+            None => self.host.begin_turn(now, &mut self.cx.post),
+        }
         while let Some(mut parcel) = self.parcels.pop_front_if(|next| next.version <= self.version)
         {
             self.handle_requests(&mut parcel.requests);
@@ -158,7 +172,10 @@ impl Shard {
         let definitions = self.registrar.as_ref().map(|registrar| registrar.definitions.deadline());
         self.connections
             .deadline()
-            .min(self.host.deadline())
+            .min(self.cluster.as_ref().map_or_else(
+                || self.host.deadline(),
+                |it| it.deadline(&self.host, &self.cx.topology),
+            ))
             .min(self.linking.links.deadline(&self.cx))
             .min(definitions.unwrap_or(Time::NEVER))
     }
@@ -181,7 +198,9 @@ impl Shard {
 
     /// The second step, once every shard is deserted.
     pub fn seal(&mut self) {
-        self.host.stop(&mut self.cx.post);
+        if self.in_cluster(|cluster, around| cluster.stop(around)).is_none() {
+            self.host.stop(&mut self.cx.post);
+        }
         self.phase = Phase::Sealing;
     }
 
@@ -196,7 +215,9 @@ impl Shard {
             (std::mem::take(&mut self.requests), std::mem::take(&mut self.notices));
         self.cx.post.requests.swap(home, &mut requests);
         self.handle_requests(&mut requests);
-        self.host.end_batch(&self.cx.topology, &mut self.cx.post);
+        if self.in_cluster(|cluster, around| cluster.advance(around)).is_none() {
+            self.host.end_batch(&self.cx.topology, &mut self.cx.post);
+        }
         if let Some(registrar) = &mut self.registrar {
             registrar.advance(&mut self.cx.post);
             let changes = self.cx.post.changes.take(home);
@@ -210,12 +231,13 @@ impl Shard {
     }
 
     fn handle_requests(&mut self, requests: &mut Vec<Request>) {
+        self.pass_to_cluster(requests);
         let (host, post) = (&mut self.host, &mut self.cx.post);
         for request in requests.drain(..) {
             let registrar = self.registrar.as_deref_mut();
             let registrar = || registrar.expect("this is the writer's shard");
             match request {
-                Request::Publish(publish) => host.publish(publish, post),
+                Request::Publish(publish) => _ = host.publish(publish, post),
                 Request::Settle(settlement) => host.settle(&settlement),
                 Request::Ask { from, queue, ask } => {
                     self.linking.links.heed(queue, &mut self.cx.stirred_links);
@@ -245,6 +267,10 @@ impl Shard {
             let Some(notice) = notices.nth(delivered) else { return };
             let to = match notice {
                 Notice::Deliver(..) => unreachable!("those at the front have just been delivered"),
+                Notice::Answer(to, answer) if to.is_of_cluster() => {
+                    self.in_cluster(|cluster, around| cluster.answered(to, *answer, around));
+                    continue;
+                }
                 Notice::Answer(to, _) | Notice::Cancelled(to, _) | Notice::Drained(to, ..) => to,
                 Notice::Accepted(accepted) => {
                     self.cx.in_flight -= accepted.weight;
@@ -287,19 +313,22 @@ impl Shard {
             Change::User(name, None) => {
                 self.close_those(|it| it.user == *name, &format!("user '{name}' is deleted"));
             }
+            Change::Member(node, Some(it)) if *node == self.cx.post.node && it.is_drained => {
+                self.close_those(|_| true, "the node is under maintenance");
+            }
             _ => {}
         }
         self.linking.links.observe(change, &mut self.cx);
         let undoing = self.cx.topology.apply(change);
         let (old, new, home) = (undoing.queue(), change.queue(), self.cx.post.home);
-        match (old, new) {
-            (_, Some(new)) if new.shard == home => {
-                self.queue_churn.opened += u64::from(old.is_none() && !new.is_internal());
-                self.host.put_queue(new);
-            }
-            (Some(old), None) if old.shard == home => {
-                self.queue_churn.closed += u64::from(!old.is_internal());
-                self.host.remove_queue(old.id, &mut self.cx.post);
+        let is_counted = |it: &&Arc<QueueSpec>| it.shard == home && !it.is_internal();
+        self.queue_churn.opened += u64::from(old.is_none() && new.filter(is_counted).is_some());
+        self.queue_churn.closed += u64::from(new.is_none() && old.filter(is_counted).is_some());
+        match (&mut self.cluster, old, new) {
+            (Some(cluster), ..) => cluster.learn(change, &undoing),
+            (_, _, Some(new)) if new.shard == home => self.host.put_queue(new),
+            (_, Some(old), None) if old.shard == home => {
+                self.host.remove_queue(old.id, &mut self.cx.post)
             }
             _ => {}
         }
@@ -307,6 +336,7 @@ impl Shard {
     }
 
     fn flush(&mut self, effects: &mut Effects) {
+        self.end_cluster_turn(effects);
         let store = self.host.store_mut();
         if self.phase != Phase::Serving {
             let definitions = self.registrar.as_mut().is_none_or(|found| found.definitions.seal());
@@ -318,7 +348,7 @@ impl Shard {
             self.cx.post.requests.push(WRITER_SHARD, Request::Checkpointed);
         }
         // A flush can end the congestion that held confirms back.
-        self.host.release(&mut self.cx.post);
+        self.host.release(self.cluster.as_mut().map_or(&mut self.cx.post, |it| it.inner_post()));
         if let Some(registrar) = &mut self.registrar {
             registrar.flush(self.cx.now, &mut effects.jobs);
         }

@@ -2,6 +2,7 @@
 
 use super::Shard;
 use crate::base::{ChannelId, ConnectionId, Time};
+use crate::cluster::{Cluster, GroupCounts};
 use crate::front::{Churn, ClientCounts, Connection, Profile, Shortage};
 use crate::mail::Post;
 use crate::queue::{Host, QueueCounts};
@@ -15,6 +16,7 @@ pub struct Counts {
     pub queue_churn: Churn,
     pub queues: QueueCounts,
     pub store: StoreCounts,
+    pub groups: GroupCounts,
     pub letters_sent: u64,
     pub shortage: Option<Shortage>,
 }
@@ -31,6 +33,7 @@ impl Shard {
             queue_churn: self.queue_churn,
             queues: self.host.counts(),
             store: self.host.store().counts(),
+            groups: self.cluster.as_ref().map(|cluster| cluster.counts()).unwrap_or_default(),
             letters_sent: self.cx.post.letters_sent,
             shortage: self.cx.shortage,
         }
@@ -38,6 +41,10 @@ impl Shard {
 
     pub fn queues(&self) -> &Host {
         &self.host
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_deref()
     }
 
     pub fn topology(&self) -> &Topology {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::footprint::{Footprint, Footprints};
 use crate::base::{ChannelId, Refusal, ShardId, Time};
+use crate::cluster::Registry;
 use crate::mail::{Answer, Post};
-use crate::store::{Definitions, Job, Mark};
+use crate::store::{Definitions, Job, Mark, Pen};
 use crate::topology::{Change, Command, Executed, Outcome, Writer};
 
 #[derive(Debug)]
@@ -34,8 +35,13 @@ impl Registrar {
     }
 
     pub fn execute(&mut self, from: Option<ChannelId>, command: Command) {
-        let mut footprint = Footprint::of(&command);
-        let Executed { outcome, changes } = self.writer.execute(command);
+        let footprint = Footprint::of(&command);
+        let executed = self.writer.execute(command);
+        self.take_on(executed, footprint, from);
+    }
+
+    fn take_on(&mut self, executed: Executed, mut footprint: Footprint, from: Option<ChannelId>) {
+        let Executed { outcome, changes } = executed;
         let stored = changes.iter().filter(|(_, must_be_stored)| *must_be_stored);
         let own = stored.map(|(change, _)| self.definitions.record(change.clone())).max();
         let changes: Vec<_> = changes.into_iter().map(|(change, _)| change).collect();
@@ -82,5 +88,24 @@ impl Registrar {
 
     pub fn flush(&mut self, now: Time, jobs: &mut Vec<Job>) {
         self.definitions.flush(now, self.writer.topology(), jobs);
+    }
+}
+
+impl Registry for Registrar {
+    fn writer(&mut self) -> &mut Writer {
+        &mut self.writer
+    }
+
+    fn pen(&mut self) -> Pen<'_> {
+        self.definitions.pen()
+    }
+
+    fn execute(&mut self, from: Option<ChannelId>, command: Command) {
+        self.execute(from, command);
+    }
+
+    fn rewrite(&mut self, act: impl FnOnce(&mut Writer) -> Executed) {
+        let executed = act(&mut self.writer);
+        self.take_on(executed, Footprint::everywhere(), None);
     }
 }

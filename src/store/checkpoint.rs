@@ -8,8 +8,10 @@ use smallvec::smallvec;
 
 use super::disk::Job;
 use super::file::SegmentFile;
+use super::journal::Pen;
 use super::log::Mark;
 use super::record::Record;
+use super::replica::Replica;
 use super::upkeep::VISIT_COST;
 use super::{LaneKey, Store};
 
@@ -49,6 +51,10 @@ impl Checkpoint {
         matches!(self.phase, Phase::Visiting(_)) || (self.phase == Phase::Idle && self.wanted)
     }
 
+    pub fn request(&mut self) {
+        self.wanted = true;
+    }
+
     pub fn retire(&mut self, file: SegmentFile) {
         self.retired.push(file);
         self.wanted = true;
@@ -57,7 +63,7 @@ impl Checkpoint {
 
 impl Store {
     pub fn request_checkpoint(&mut self) {
-        self.checkpoint.wanted = true;
+        self.checkpoint.request();
     }
 
     /// Whether nothing that this store holds depends on an earlier epoch's logs.
@@ -104,6 +110,12 @@ impl Store {
             (checkpoint.phase, checkpoint.first_file) = (Phase::Visiting(keys), first_file);
             (checkpoint.wanted, checkpoint.cost) = (false, 0);
             checkpoint.retiring = std::mem::take(&mut checkpoint.retired);
+            // Before any lane, so that a message which is applied later lies in a file that stays.
+            let before = self.log.appended();
+            for (id, Replica { journal, .. }) in &mut self.replicas {
+                Pen { journal, log: &mut self.log, queue: Some(*id) }.write_again(first_file);
+            }
+            checkpoint.cost = self.log.appended() - before;
         }
     }
 

@@ -2,14 +2,17 @@
 
 use super::disk::Job;
 use super::file::{File, LogId};
+use super::journal::{Journal, Pen};
 use super::log::{Log, Mark};
 use super::record::Definition;
-use crate::base::Time;
+use crate::base::{NodeId, Time};
 use crate::topology::{Change, Topology};
 
 #[derive(Debug)]
 pub struct Definitions {
     log: Log,
+    /// In a cluster, that of the topology's Raft group.
+    journal: Option<Journal>,
     snapshot_bytes: u64,
     /// The oldest epoch whose logs are still needed.
     first_epoch: u32,
@@ -26,11 +29,17 @@ pub struct Inheritance {
     /// Needed until every shard has a checkpoint.
     pub(super) needed: Vec<File>,
     pub(super) garbage: Vec<File>,
+    pub journal: Option<Journal>,
 }
 
 const FILE_SIZE_MAX: usize = 1 << 20;
 
 impl Inheritance {
+    /// 0 if the directory has never been in a cluster.
+    pub fn node(&self) -> NodeId {
+        self.journal.as_ref().map(|journal| journal.standing.replica.node()).unwrap_or_default()
+    }
+
     pub fn needs_checkpoints(&self) -> bool {
         !self.needed.is_empty()
     }
@@ -40,6 +49,7 @@ impl Definitions {
     pub fn new(epoch: u32, inheritance: Inheritance, log_file_size: usize, seed: u64) -> Self {
         Self {
             log: Log::new(LogId { epoch, shard: None }, log_file_size.min(FILE_SIZE_MAX), seed),
+            journal: inheritance.journal,
             snapshot_bytes: 0,
             first_epoch: inheritance.first_epoch,
             inherited: inheritance.needed,
@@ -53,6 +63,10 @@ impl Definitions {
         self.log.hurry()
     }
 
+    pub fn pen(&mut self) -> Pen<'_> {
+        Pen { journal: self.journal.get_or_insert_default(), log: &mut self.log, queue: None }
+    }
+
     pub fn is_synced(&self, mark: Mark) -> bool {
         self.log.is_synced(mark)
     }
@@ -64,7 +78,9 @@ impl Definitions {
     }
 
     pub fn flush(&mut self, now: Time, topology: &Topology, jobs: &mut Vec<Job>) {
-        if self.log.bytes_before(self.log.file()) > 2 * self.snapshot_bytes {
+        // A snapshot says nothing of what has been removed, and an earlier epoch's log may have it.
+        let stands_alone = self.inherited.is_empty();
+        if stands_alone && self.log.bytes_before(self.log.file()) > 2 * self.snapshot_bytes {
             self.snapshot(topology);
         }
         if self.superseded_at.take_if(|mark| self.log.is_synced(*mark)).is_some() {
@@ -90,6 +106,9 @@ impl Definitions {
     fn snapshot(&mut self, topology: &Topology) -> Mark {
         let before = self.log.appended();
         topology.snapshot().for_each(|change| self.log.append(&Definition::Change(change)));
+        if self.journal.is_some() {
+            self.pen().write_again(u32::MAX);
+        }
         self.log.append(&Definition::Supersedes(self.first_epoch));
         self.snapshot_bytes = self.log.appended() - before;
         self.log.complete_checkpoint(self.log.file())

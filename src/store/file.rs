@@ -47,6 +47,29 @@ pub enum File {
 
 const DEFINITIONS: &str = "definitions";
 
+impl LaneId {
+    const OUTBOX: u64 = 1 << 63;
+
+    /// In a cluster, where a queue keeps what its moves have yet to bring to other queues.
+    pub fn outbox(queue: QueueId) -> Self {
+        Self { queue: QueueId(queue.0 | Self::OUTBOX), index: 0 }
+    }
+
+    pub fn is_outbox(self) -> bool {
+        self.queue.0 & Self::OUTBOX != 0
+    }
+
+    pub fn owner(self) -> QueueId {
+        QueueId(self.queue.0 & !Self::OUTBOX)
+    }
+}
+
+impl File {
+    pub fn log(self) -> Option<LogId> {
+        if let Self::Log(file) = self { Some(file.log) } else { None }
+    }
+}
+
 impl LogFile {
     pub fn parse(name: &str) -> Option<Self> {
         let [epoch, owner, number, salt] = fields(name.strip_suffix(".log")?)?;

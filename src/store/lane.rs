@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use roaring::RoaringBitmap;
 
+use super::draft::Draft;
 use super::file::{LaneId, SegmentFile};
 use super::frame::{BLOCK, Place};
 use super::lease::Lease;
@@ -32,6 +33,8 @@ pub struct Lane {
     pub(super) moves: Vec<MoveId>,
     pub(super) notes: Option<Box<Notes>>,
     pub(super) body_bytes_at_start: u64,
+    /// Only on a leader.
+    pub(super) draft: Option<Box<Draft>>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +84,13 @@ impl Lane {
             moves: Vec::new(),
             notes: None,
             body_bytes_at_start: 0,
+            draft: None,
         }
+    }
+
+    /// The number after its last message, drafts aside.
+    pub fn end(&self) -> u64 {
+        self.next_seq
     }
 
     /// How many messages are unsettled.

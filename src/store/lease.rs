@@ -44,7 +44,8 @@ impl Store {
     #[inline]
     pub fn lease(&mut self, key: LaneKey, seq: u64) -> Mark {
         let lane = &mut self.lanes[key.0];
-        if !lane.durable {
+        lane.draft.iter_mut().for_each(|draft| draft.deliver(seq));
+        if !lane.durable || lane.draft.is_some() {
             return Mark::default();
         }
         let lease = &mut lane.lease;
@@ -70,7 +71,10 @@ impl Store {
     /// Call it once unfinished moves are applied: they may have been applied and delivered before.
     pub fn delivered_before_start(&mut self, key: LaneKey) -> u64 {
         let lane = &mut self.lanes[key.0];
-        if lane.lease.reached_the_end && lane.lease.delivered_to < lane.next_seq {
+        if lane.draft.is_none()
+            && lane.lease.reached_the_end
+            && lane.lease.delivered_to < lane.next_seq
+        {
             lane.lease = Lease::spent(lane.next_seq);
             self.log.append(&Record::Delivered(lane.id, lane.next_seq));
         }
@@ -79,11 +83,15 @@ impl Store {
 
     /// Records exactly how far delivery got, for when no more is expected soon.
     pub fn end_lease(&mut self, key: LaneKey) {
-        let lane = &mut self.lanes[key.0];
-        let delivered_to = lane.lease.delivered_to;
-        if lane.lease.granted > delivered_to {
-            lane.lease = Lease::spent(delivered_to);
-            self.log.append(&Record::Delivered(lane.id, delivered_to));
+        let lease = &self.lanes[key.0].lease;
+        if lease.granted > lease.delivered_to {
+            self.set_delivered(key, lease.delivered_to);
         }
+    }
+
+    pub(super) fn set_delivered(&mut self, key: LaneKey, end: u64) {
+        let lane = &mut self.lanes[key.0];
+        lane.lease = Lease::spent(end);
+        self.log.append(&Record::Delivered(lane.id, end));
     }
 }

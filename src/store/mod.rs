@@ -6,8 +6,10 @@ mod check;
 mod checkpoint;
 mod definitions;
 mod disk;
+mod draft;
 mod file;
 mod frame;
+mod journal;
 mod lane;
 mod lease;
 mod log;
@@ -15,7 +17,9 @@ mod notes;
 mod record;
 mod recovery;
 mod replay;
+mod replica;
 mod segments;
+mod transfer;
 mod upkeep;
 mod weigh;
 
@@ -28,26 +32,31 @@ use smallvec::SmallVec;
 use crate::base::{QueueId, ShardId, Time};
 use crate::message::{Message, Parts};
 use checkpoint::Checkpoint;
-use lane::Entry;
 use log::Log;
 use record::Record;
+use replica::Replica;
 use segments::Segments;
 use upkeep::Upkeep;
 
 pub use check::{Report, check};
 pub use definitions::{Definitions, Inheritance};
 pub use disk::{Disk, Done, Job};
+pub use draft::Cover;
 pub use file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
+pub use journal::{Entry, Journal, JournalRecord, Pen, Point, Standing};
 pub use lane::Lane;
 pub use log::{Mark, Writes};
-pub use notes::{Death, Note, Seen};
+pub use notes::{Death, Heard, Note, Seen, Sender};
 pub use record::{FORMAT_VERSION, MoveId, SEQ_END};
 pub use recovery::{Recovered, UnfinishedMove, recover};
 pub use replay::{Damage, RecoveryError};
+pub use replica::Line;
+pub use transfer::{Chunk, Ends, Reading};
 
 #[derive(Debug)]
 pub struct Store {
     lanes: Slab<Lane>,
+    replicas: BTreeMap<QueueId, Replica>,
     log: Log,
     segments: Segments,
     upkeep: Upkeep,
@@ -96,6 +105,7 @@ impl Store {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             lanes: Slab::new(),
+            replicas: BTreeMap::new(),
             log: Log::new(LogId { epoch, shard: Some(shard) }, log_file_size, random.u64(..)),
             segments: Segments::default(),
             upkeep: Upkeep::default(),
@@ -118,6 +128,10 @@ impl Store {
         key
     }
 
+    pub fn lane(&self, key: LaneKey) -> &Lane {
+        &self.lanes[key.0]
+    }
+
     /// For a queue whose deletion is already durable.
     pub fn remove_lane(&mut self, key: LaneKey) {
         let lane = self.lanes.remove(key.0);
@@ -131,13 +145,16 @@ impl Store {
     #[inline]
     pub fn push(&mut self, key: LaneKey, message: Message, at: Time, copies: &mut Copies) -> u64 {
         let lane = &mut self.lanes[key.0];
+        if let Some(draft) = &mut lane.draft {
+            return draft.push(message, at);
+        }
         let (seq, weight) = (lane.next_seq, message.weight());
-        let mut log_file = Entry::UNLOGGED;
+        let mut log_file = lane::Entry::UNLOGGED;
         if lane.durable && message.traits().persistent {
             log_file = self.log.file();
             copies.push((lane.id, seq));
         }
-        lane.push(seq, Entry { message, at, log_file });
+        lane.push(seq, lane::Entry { message, at, log_file });
         self.grew(key, weight);
         seq
     }
@@ -153,6 +170,28 @@ impl Store {
     pub fn get(&mut self, key: LaneKey, seq: u64) -> Found {
         let lane = &mut self.lanes[key.0];
         lane.read_at = seq;
+        match &lane.draft {
+            Some(draft) => draft.get(seq).unwrap_or_else(|| self.get_committed(key, seq)),
+            None => self.read(key, seq),
+        }
+    }
+
+    /// A replica skips no message that it cannot read, since the others have it. It waits for good.
+    fn get_committed(&mut self, key: LaneKey, seq: u64) -> Found {
+        let (found, lane) = (self.read(key, seq), &self.lanes[key.0]);
+        match (found, self.replicas.get_mut(&lane.id.owner())) {
+            (Found::Lost, Some(replica)) if lane.holds(seq) && replica.journal.has_peers() => {
+                replica.is_damaged = true;
+                self.woken.push(lane.id.owner());
+                Found::Paging
+            }
+            (found, _) => found,
+        }
+    }
+
+    #[inline(always)]
+    fn read(&mut self, key: LaneKey, seq: u64) -> Found {
+        let lane = &self.lanes[key.0];
         let Some((index, _)) = lane.first_spilled(seq).filter(|(_, found)| *found == seq) else {
             let entry = lane.tail.get(seq);
             return entry
@@ -171,19 +210,27 @@ impl Store {
     /// The lowest unsettled number from `from` on.
     #[inline]
     pub fn first_unsettled(&self, key: LaneKey, from: u64) -> Option<u64> {
-        self.lanes[key.0].first_unsettled(from)
+        let lane = &self.lanes[key.0];
+        match &lane.draft {
+            Some(draft) => draft.first_unsettled(lane, from),
+            None => lane.first_unsettled(from),
+        }
     }
 
     /// The number that the lane's next message gets.
     pub fn next_seq(&self, key: LaneKey) -> u64 {
-        self.lanes[key.0].next_seq
+        let lane = &self.lanes[key.0];
+        lane.draft.as_ref().map_or(lane.next_seq, |draft| draft.next_seq)
     }
 
-    /// Forgets the messages in a range of numbers, and returns how many there were.
+    /// Forgets the messages in a range of numbers, and returns how many of them are gone already.
     #[inline]
     pub fn settle(&mut self, key: LaneKey, range: Range<u64>) -> u64 {
         let mut settled = 0;
-        if range.start < self.lanes[key.0].spilled_to {
+        if let Some(draft) = &mut self.lanes[key.0].draft {
+            draft.settle(range);
+            return 0;
+        } else if range.start < self.lanes[key.0].spilled_to {
             settled = self.settle_spilled(key, &range);
         }
         let lane = &mut self.lanes[key.0];
@@ -296,11 +343,11 @@ impl Store {
             Job::SyncSegments(_) => self.segments_synced(),
             Job::Map { file, len } => {
                 self.segments.paged_in(file, len, mapped, &mut self.jobs);
-                self.woken.push(file.lane.queue);
+                self.woken.push(file.lane.owner());
             }
             Job::SetAside(File::Segment(file)) => {
                 self.segments.job_done(file, &mut self.jobs);
-                self.woken.push(file.lane.queue);
+                self.woken.push(file.lane.owner());
             }
             Job::SetAside(File::Log(_)) | Job::Remove(_) => {}
         }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::file::{LaneId, LogId};
-use super::notes::{Dead, Death, Note, Seen};
+use super::journal::JournalRecord;
+use super::notes::{Dead, Death, Heard, Note, Seen, Sender};
 use crate::base::{QueueId, Time};
 use crate::message::{Parts, Reader, Traits};
 use crate::topology::Change;
@@ -69,6 +70,8 @@ pub enum Record<'a> {
     Seen(LaneId, u64, Seen),
     /// The message is to become a dead letter.
     Died(LaneId, u64, Death),
+    Heard(LaneId, Sender, Option<Heard>),
+    Journal(QueueId, JournalRecord),
 }
 
 /// A record of the log of definitions.
@@ -77,6 +80,7 @@ pub enum Definition {
     Change(Change),
     /// Every log has a checkpoint in this epoch, so those of earlier epochs are not needed.
     Supersedes(u32),
+    Journal(JournalRecord),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +123,7 @@ impl Record<'_> {
             Self::Move { settles, rejects, .. } => {
                 settles.iter().chain(rejects).all(|(_, range)| is_range(range))
             }
-            Self::Moved(..) => true,
+            Self::Moved(..) | Self::Heard(..) | Self::Journal(..) => true,
             Self::Lane(state) => {
                 let dead = state.dead.values().filter_map(|seqs| seqs.max());
                 dead.chain([state.next_seq]).all(is_seq) && state.is_in_order()

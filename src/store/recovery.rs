@@ -14,13 +14,15 @@ use super::definitions::Inheritance;
 use super::disk::{Disk, set_aside};
 use super::file::{File, LOG_DIR, LaneId, LogFile, LogId, SEGMENT_DIR, SegmentFile};
 use super::frame::Place;
+use super::journal::{Journal, JournalRecord};
 use super::lane::{Entry, Lane, Segment};
 use super::lease::Lease;
-use super::notes::{Dead, Death, Note, Notes, Seen};
+use super::notes::{Dead, Death, Heard, Note, Notes, Seen, Sender};
 use super::record::{Definition, LaneState, MoveId, Record, SEQ_END, SegmentRecord};
 use super::replay::{Damage, RecoveryError, Replay, check_version};
-use crate::base::{HashMap, IndexMap, QueueId};
-use crate::message::Message;
+use super::replica::Op;
+use crate::base::{HashMap, IndexMap, QueueId, Time};
+use crate::message::{Message, Parts};
 use crate::topology::{Change, Topology};
 
 #[derive(Debug)]
@@ -30,6 +32,8 @@ pub struct Recovered {
     /// The durable topology, with its queues dealt out to the shards.
     pub definitions: Vec<Change>,
     pub lanes: HashMap<LaneId, Lane>,
+    /// Those of queues' replicas, by what their lanes go by.
+    pub journals: BTreeMap<QueueId, Journal>,
     /// In the order in which they must be applied.
     pub moves: Vec<UnfinishedMove>,
     pub inheritance: Inheritance,
@@ -85,7 +89,8 @@ pub(super) fn read(
             last_files.extend(gathered.inherit(&replay));
         }
     }
-    let definitions = Topology::restore(changes.into_iter().rev().flatten(), shards);
+    let stored = changes.into_iter().rev().flatten().filter_map(|it| gathered.follow(it));
+    let definitions = Topology::restore(stored, shards);
     for files in messages {
         if files[0].log.epoch >= gathered.inheritance.first_epoch {
             let replay = Replay::open(disk, files)?;
@@ -119,6 +124,8 @@ fn list<T: Ord>(
 #[derive(Default)]
 struct Gathered {
     lanes: IndexMap<LaneId, GatheredLane>,
+    /// Each with the epoch of its latest record.
+    journals: BTreeMap<QueueId, (u32, Journal)>,
     moves: BTreeMap<(LogId, u64), UnfinishedMove>,
     inheritance: Inheritance,
     damage: Vec<Damage>,
@@ -138,6 +145,7 @@ struct GatheredLane {
     dead: Dead,
     rejected: Vec<Range<u64>>,
     seen: Vec<(u64, Seen)>,
+    heard: BTreeMap<Sender, Heard>,
 }
 
 impl Gathered {
@@ -151,17 +159,29 @@ impl Gathered {
         replay.files().next_back()
     }
 
-    fn read_definitions(&mut self, replay: &Replay) -> Vec<Change> {
+    fn read_definitions(&mut self, replay: &Replay) -> Vec<Definition> {
         let (mut changes, first_epoch) = (Vec::new(), &mut self.inheritance.first_epoch);
         replay.records(&mut self.damage, |_, payload| {
             match postcard::from_bytes(payload) {
-                Ok(Definition::Change(change)) => changes.push(change),
                 Ok(Definition::Supersedes(epoch)) => *first_epoch = epoch.max(*first_epoch),
+                Ok(other) => changes.push(other),
                 Err(_) => return false,
             }
             true
         });
         changes
+    }
+
+    /// Passes on a change, and keeps a record of the topology's journal.
+    fn follow(&mut self, definition: Definition) -> Option<Change> {
+        match definition {
+            Definition::Change(change) => return Some(change),
+            Definition::Journal(it) => {
+                self.inheritance.journal.get_or_insert_default().follow(it, 0, drop)
+            }
+            Definition::Supersedes(_) => {}
+        }
+        None
     }
 
     fn read_messages(&mut self, log: LogId, replay: &Replay) {
@@ -177,8 +197,7 @@ impl Gathered {
         match record {
             Record::Enqueue { at, copies, message } => {
                 for (lane, seq) in copies {
-                    let entry = Entry { message: Message::within(bytes, message), at, log_file: 0 };
-                    self.lane(lane).in_epoch(source.epoch).logged.push((seq, entry));
+                    self.lane(lane).in_epoch(source.epoch).add(seq, at, bytes, message);
                 }
             }
             Record::Settle(lane, range) => self.lane(lane).settled.push(range),
@@ -210,7 +229,28 @@ impl Gathered {
                 _ = self.lane(lane).dead.entry(death).or_default().insert(seq)
             }
             Record::Seen(lane, number, seen) => self.lane(lane).seen.push((number, seen)),
+            Record::Heard(lane, sender, Some(it)) => _ = self.lane(lane).heard.insert(sender, it),
+            Record::Heard(lane, sender, None) => _ = self.lane(lane).heard.remove(&sender),
+            Record::Journal(id, it) => self.gather_journal(source.epoch, checkpoint, id, it),
         }
+    }
+
+    /// Of all that an applied entry did, only its messages have no records of their own.
+    fn gather_journal(&mut self, epoch: u32, checkpoint: u32, id: QueueId, record: JournalRecord) {
+        let (latest, journal) = self.journals.entry(id).or_default();
+        // A checkpoint carries over the entries that still count. Those that replaced the others
+        // may have gone with the files that it freed.
+        if std::mem::replace(latest, epoch) < epoch && checkpoint > 0 {
+            journal.entries.clear();
+        }
+        journal.follow(record, 0, |entry| {
+            for (line, op) in Op::all(&entry.data).take_while(|_| !entry.is_for_group) {
+                if let Op::Push(seq, at, message) = op {
+                    let lane = self.lanes.entry(line.lane(id)).or_default();
+                    lane.in_epoch(epoch).add(seq, at, &entry.data, message);
+                }
+            }
+        });
     }
 
     /// Takes in whatever a segment holds beyond its lane's known state, which may have been lost.
@@ -242,19 +282,21 @@ impl Gathered {
                 {
                     (old.salt, old.len) = (file.salt, bytes.len());
                 }
-                let message = Message::within(&bytes, message);
-                lane.logged.push((seq, Entry { message, at, log_file: 0 }));
+                lane.add(seq, at, &bytes, message);
             }
         }
         Ok(())
     }
 
     fn finish(self, epoch: u32, definitions: Vec<Change>) -> Recovered {
-        let queues: BTreeSet<_> =
-            definitions.iter().filter_map(Change::queue).map(|spec| spec.id).collect();
+        let node = self.inheritance.node();
+        let queues = definitions.iter().filter_map(Change::queue);
+        let queues: BTreeSet<_> = queues.flat_map(|spec| spec.stored_on(node)).collect();
+        let journals = self.journals.into_iter().filter(|(id, _)| queues.contains(id));
+        let journals = journals.map(|(id, (_, journal))| (id, journal)).collect();
         let first_epoch = self.inheritance.first_epoch;
         let lanes: HashMap<_, _> = (self.lanes.into_iter())
-            .filter(|(id, _)| queues.contains(&id.queue))
+            .filter(|(id, _)| queues.contains(&id.owner()))
             .map(|(id, gathered)| (id, gathered.finish(id, first_epoch)))
             .collect();
         let mut moves: Vec<_> = self.moves.into_values().collect();
@@ -271,7 +313,7 @@ impl Gathered {
             !publishes.is_empty()
         });
         let Self { inheritance, damage, .. } = self;
-        Recovered { epoch, definitions, lanes, moves, inheritance, damage }
+        Recovered { epoch, definitions, lanes, journals, moves, inheritance, damage }
     }
 }
 
@@ -281,6 +323,11 @@ impl GatheredLane {
             self.inherited = self.logged.len();
         }
         self
+    }
+
+    fn add(&mut self, seq: u64, at: Time, within: &Bytes, message: Parts<'_>) {
+        self.logged
+            .push((seq, Entry { message: Message::within(within, message), at, log_file: 0 }));
     }
 
     fn finish(mut self, id: LaneId, first_epoch: u32) -> Lane {
@@ -328,7 +375,7 @@ impl GatheredLane {
             *seqs = seqs.iter().filter(|seq| lane.holds(*seq) && all_dead.insert(*seq)).collect();
         }
         self.notes.retain(|seq, _| lane.holds(*seq) && !all_dead.contains(*seq));
-        lane.notes = Notes::recovered(self.notes, self.dead, self.seen);
+        lane.notes = Notes::recovered(self.notes, self.dead, self.seen, self.heard);
         lane.next_seq = next_seq.unwrap_or(0);
         lane.swept_to = lane.next_seq;
         lane.lease = Lease::recovered(self.delivered, lane.next_seq);

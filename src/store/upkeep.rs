@@ -144,7 +144,7 @@ impl Store {
         len
     }
 
-    fn chunk_size(&self) -> usize {
+    pub(super) fn chunk_size(&self) -> usize {
         (self.log_file_size / 4).clamp(BLOCK, CHUNK_MAX)
     }
 

@@ -9,27 +9,32 @@ use crate::base::Refusal;
 
 impl Writer {
     pub(super) fn set(&mut self, mut change: Change) -> Result<Outcome, Refusal> {
-        match &mut change {
-            Change::Vhost(name, Some(new)) => {
-                if let Ok(old) = self.topology.vhost(name) {
-                    Arc::make_mut(new).connections = old.spec.connections.clone();
-                }
-            }
+        self.carry_tallies_over(&mut change);
+        match &change {
             Change::Vhost(name, None) => self.within(name)?.clear_out()?,
-            Change::User(name, Some(new)) => {
-                if let Ok(old) = self.topology.account(name) {
-                    let new = Arc::make_mut(new);
-                    new.connections = old.user.connections.clone();
-                    new.channels = old.user.channels.clone();
-                }
-            }
             Change::UserLimit(name, ..) => _ = self.topology.account(name)?,
-            Change::User(_, None) | Change::Global(..) => {}
+            Change::Vhost(..) | Change::User(..) | Change::Global(..) => {}
+            Change::Member(..) => unreachable!("members change by order"),
             Change::In(vhost, edit) => {
                 return Ok(Outcome::Done { existed: self.within(vhost)?.set(edit.clone())? });
             }
         }
         Ok(Outcome::Done { existed: self.change(change, true) })
+    }
+
+    /// A vhost or a user that is set again keeps its counts of connections and channels.
+    pub(super) fn carry_tallies_over(&self, change: &mut Change) {
+        match change {
+            Change::Vhost(name, Some(new)) if let Ok(old) = self.topology.vhost(name) => {
+                Arc::make_mut(new).connections = old.spec.connections.clone();
+            }
+            Change::User(name, Some(new)) if let Ok(old) = self.topology.account(name) => {
+                let new = Arc::make_mut(new);
+                new.connections = old.user.connections.clone();
+                new.channels = old.user.channels.clone();
+            }
+            _ => {}
+        }
     }
 }
 
@@ -84,6 +89,7 @@ impl Scope<'_> {
         let edits: Vec<_> = queues.chain(exchanges).collect();
         edits.into_iter().for_each(|edit| self.imply(edit));
         sharded(self.vhost()).union(&were_sharded).for_each(|exchange| self.reshard(exchange));
+        self.replenish_all();
     }
 
     /// For a vhost that is to be deleted.

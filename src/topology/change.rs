@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, Component, ExchangeSpec, Permission, Policy, PolicyKind, QueueSpec, TopicPermission,
-    User, VhostSpec,
+    Binding, Component, ExchangeSpec, Member, Permission, Policy, PolicyKind, QueueSpec,
+    TopicPermission, User, VhostSpec,
 };
-use crate::base::Name;
+use crate::base::{Name, NodeId};
 
 /// A change says what a name stands for from now on, and `None` removes it with all that hangs on
 /// it. So applying a change twice does no harm.
@@ -21,6 +21,7 @@ pub enum Change {
     /// A global parameter, as JSON.
     Global(Name, Option<Arc<str>>),
     In(Name, Edit),
+    Member(NodeId, Option<Arc<Member>>),
 }
 
 /// A change within one vhost. Permissions go by their user's name.
@@ -81,6 +82,7 @@ impl Change {
                 | Self::User(_, None)
                 | Self::UserLimit(.., None)
                 | Self::Global(_, None)
+                | Self::Member(_, None)
                 | Self::In(
                     _,
                     Exchange(_, None)

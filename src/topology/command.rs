@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Binding, Change, ExchangeSpec, QueueSpec};
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, Change, ClusterOrder, ExchangeSpec, QueueSpec};
 use crate::base::{ConnectionId, Name};
 use crate::message::TableBuf;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     In(Name, Order),
     /// Sets or removes a vhost, a user, a permission, a policy, a limit or a parameter.
@@ -15,10 +17,11 @@ pub enum Command {
     Disconnect(ConnectionId),
     /// Takes effect whole or not at all.
     Batch(Vec<Command>),
+    Cluster(ClusterOrder),
 }
 
 /// A command for an exchange, a queue or a binding. An operator's has no connection.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     DeclareExchange(ExchangeSpec),
     DeleteExchange {
@@ -43,7 +46,7 @@ pub enum Order {
     Unbind(Binding, Option<ConnectionId>),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueDeclaration {
     pub name: Name,
     /// The broker chose the name, so it may be a reserved one.

@@ -125,19 +125,22 @@ impl Scope<'_> {
             first_arguments: None,
             is_paused: false,
             owner: by.filter(|_| exclusive),
+            placement: None,
             policies: Default::default(),
             keeps_all: false,
         };
         spec.policies = self.vhost().policies_of_queue(&spec);
         // One set-up connection often declares every shared queue, so its shard says nothing.
-        if let Some(by) = by.filter(|_| exclusive || spec.options().client_local) {
+        if self.writer.topology.is_clustered() {
+            self.writer.place(&mut spec);
+        } else if let Some(by) = by.filter(|_| exclusive || spec.options().is_local == Some(true)) {
             spec.shard = by.shard;
         }
         self.put_queue(spec).0
     }
 
     /// Also says whether it was there before.
-    fn put_queue(&mut self, mut spec: QueueSpec) -> (Arc<QueueSpec>, bool) {
+    pub(super) fn put_queue(&mut self, mut spec: QueueSpec) -> (Arc<QueueSpec>, bool) {
         spec.keeps_all = spec.options().keeps_all();
         let spec = Arc::new(spec);
         (spec.clone(), self.edit(Edit::Queue(spec.name.clone(), Some(spec))))

@@ -10,16 +10,22 @@ mod command;
 mod declare;
 mod exchange_options;
 mod logins;
+mod membership;
 mod model;
 mod parameter;
 mod pattern;
+mod placement;
 mod policy;
 mod queue_options;
+mod replace;
+mod replicas;
 mod route;
 mod sharding;
 mod user;
 mod vhost;
 mod writer;
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,9 +39,11 @@ pub use change::{Change, Edit, Limit, Limits};
 pub use command::{Command, Order, Outcome, QueueDeclaration};
 pub use exchange_options::COMMON_WAITING_ROOM;
 pub use logins::{Login, Logins, Proof};
+pub use membership::{ClusterOrder, Member, ReplicaOrder};
 pub use model::{Account, CLUSTER_ID, CLUSTER_NAME, DEFAULT_VHOST, Topology, VhostKey};
 pub use parameter::{Component, Upstreams};
 pub use pattern::Pattern;
+pub use placement::{Placement, Replica, ReplicaId, Replication};
 pub use policy::{ApplyTo, Policies, Policy, PolicyKind};
 pub use queue_options::{CONSUMER_TIMEOUT, JMS, Overflow, QUEUE_TYPE, QueueOptions, QueueType};
 pub use user::{BROKER, GUEST, Hashing, Password, User};
@@ -84,8 +92,9 @@ pub struct QueueSpec {
     pub first_arguments: Option<TableBuf>,
     pub is_paused: bool,
     /// The connection that an exclusive queue belongs to.
-    #[serde(skip)]
     pub owner: Option<ConnectionId>,
+    /// Only in a cluster.
+    pub placement: Option<Arc<Placement>>,
     #[serde(skip)]
     pub shard: ShardId,
     #[serde(skip)]
@@ -136,7 +145,8 @@ impl QueueSpec {
 
     pub fn reference(&self) -> QueueRef {
         let durable = self.is_stored();
-        QueueRef { shard: self.shard, id: self.id, durable, keeps_all: durable && self.keeps_all }
+        let keeps_all = durable && (self.keeps_all || self.replication().is_some());
+        QueueRef { shard: self.shard, id: self.id, durable, keeps_all, session: 0 }
     }
 
     pub fn subject(&self) -> Subject {

@@ -8,9 +8,10 @@ use slab::Slab;
 
 use super::change::set;
 use super::{
-    Change, Edit, GUEST, Limits, Password, Permission, QueueSpec, User, Vhost, VhostSpec, sharding,
+    Change, Command, Edit, GUEST, Limits, Member, Order, Password, Permission, QueueSpec, User,
+    Vhost, VhostSpec, sharding,
 };
-use crate::base::{Name, Refusal, ShardId};
+use crate::base::{Name, NodeId, Refusal, ShardId};
 use crate::config::Access;
 
 #[derive(Debug, Default)]
@@ -20,6 +21,8 @@ pub struct Topology {
     pub accounts: BTreeMap<Name, Account>,
     /// Each as JSON.
     pub globals: BTreeMap<Name, Arc<str>>,
+    /// Empty unless the broker is in a cluster.
+    pub members: BTreeMap<NodeId, Arc<Member>>,
 }
 
 /// Finds a vhost without a search. A connection is closed before its vhost's key is used again.
@@ -82,7 +85,9 @@ impl Topology {
                     Edit::Exchange(_, Some(spec)) => vhost.govern_exchange(Arc::make_mut(spec)),
                     Edit::Queue(_, Some(spec)) => {
                         let spec = Arc::make_mut(spec);
-                        let home = sharding::home(&spec.name, shards).or_else(|| homes.next());
+                        let placed = spec.placement.as_ref().map(|it| it.shard(shards));
+                        let home =
+                            placed.or(sharding::home(&spec.name, shards)).or_else(|| homes.next());
                         (spec.vhost, spec.shard) = (vhost.name.clone(), home.unwrap_or_default());
                         vhost.govern_queue(spec);
                     }
@@ -107,6 +112,7 @@ impl Topology {
             Change::Global(name, to) => {
                 Change::Global(name.clone(), set(&mut self.globals, name, to))
             }
+            Change::Member(node, to) => Change::Member(*node, set(&mut self.members, node, to)),
             Change::In(name, edit) => match self.keys.get(name) {
                 Some(key) => Change::In(name.clone(), self.vhosts[key.0].apply(edit)),
                 None => change.clone(),
@@ -141,8 +147,27 @@ impl Topology {
         self.vhosts().flat_map(Vhost::queues)
     }
 
-    /// The changes that build everything that outlives a restart.
+    /// Whether a command declares or binds what is there already, and so can change nothing.
+    pub fn has_already(&self, command: &Command) -> bool {
+        let Command::In(vhost, order) = command else { return false };
+        self.vhost(vhost).is_ok_and(|vhost| match order {
+            Order::DeclareExchange(spec) => vhost.exchange(&spec.name).is_ok(),
+            // An exclusive one may be on its way out, behind its owner.
+            Order::DeclareQueue(queue) => vhost.queue_for(&queue.name, queue.by).is_ok(),
+            Order::Bind(binding, _) => {
+                vhost.exchanges.get(&binding.source).is_some_and(|it| it.outgoing.contains(binding))
+            }
+            _ => false,
+        })
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        !self.members.is_empty()
+    }
+
+    /// The changes that build everything that outlives a restart. In a cluster, all does.
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
+        let members = self.members.iter().map(|(node, it)| Change::Member(*node, Some(it.clone())));
         let globals =
             self.globals.iter().map(|(name, to)| Change::Global(name.clone(), Some(to.clone())));
         let users = self.accounts.iter().flat_map(|(name, Account { user, limits })| {
@@ -151,10 +176,11 @@ impl Topology {
             [user].into_iter().chain(limits.iter().map(limit))
         });
         let vhosts = self.vhosts().flat_map(|vhost| {
-            let edits = vhost.snapshot().map(|edit| Change::In(vhost.name.clone(), edit));
+            let edits = vhost.snapshot().filter(|it| self.is_clustered() || vhost.is_durable(it));
+            let edits = edits.map(|edit| Change::In(vhost.name.clone(), edit));
             [Change::Vhost(vhost.name.clone(), Some(vhost.spec.clone()))].into_iter().chain(edits)
         });
-        globals.chain(users).chain(vhosts)
+        members.chain(globals).chain(users).chain(vhosts)
     }
 
     fn set_vhost(&mut self, name: &Name, spec: &Option<Arc<VhostSpec>>) -> Option<Arc<VhostSpec>> {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::sharding::Sharding;
-use super::{ExchangeSpec, Pattern, QueueSpec, QueueType, Upstreams, Vhost, age, queue_options};
+use super::{
+    ExchangeSpec, Pattern, QueueSpec, QueueType, Upstreams, Vhost, age, placement, queue_options,
+};
 use crate::base::{Name, Refusal};
 use crate::message::{Table, TableBuf, Value};
 
@@ -56,10 +58,8 @@ const LIMITS: [&str; 7] = [
     "max-length-bytes",
     "message-ttl",
 ];
-/// These tune RabbitMQ's storage or replicas, and change nothing that a client of one node sees.
-const INERT: [&str; 11] = [
-    "ha-mode",
-    "ha-params",
+/// These tune RabbitMQ's storage or replicas, and Leveret has no such choice to make.
+const INERT: [&str; 8] = [
     "ha-promote-on-failure",
     "ha-promote-on-shutdown",
     "ha-sync-batch-size",
@@ -68,7 +68,6 @@ const INERT: [&str; 11] = [
     "max-in-memory-length",
     "queue-version",
     "stream-filter-size-bytes",
-    "target-group-size",
 ];
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
@@ -82,7 +81,7 @@ impl Policy {
             let key = &*String::from_utf8_lossy(key);
             let is_for_operators = LIMITS.contains(&key) || key == "overflow";
             let reason = match key {
-                _ if INERT.contains(&key) => continue,
+                _ if INERT.contains(&key) || placement::POLICY_KEYS.contains(&key) => continue,
                 _ if kind == PolicyKind::Operator && !is_for_operators => {
                     "is not a recognised operator policy setting"
                 }
@@ -98,6 +97,7 @@ impl Policy {
         }
         Upstreams::read(definition)?;
         Sharding::read(definition)?;
+        placement::check_policy(definition)?;
         queue_options::check_policy(as_arguments(definition, |_| true).table())
     }
 

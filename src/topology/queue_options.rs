@@ -31,8 +31,10 @@ pub struct QueueOptions {
     pub groups: bool,
     /// How long a delivery may stay unacked, in place of `limits.unacked_time`.
     pub consumer_timeout: Option<Duration>,
-    /// It is to live on the shard of the connection that declares it.
-    pub client_local: bool,
+    /// Whether it is to live where the connection that declares it does, if a locator says.
+    pub is_local: Option<bool>,
+    /// How many replicas a quorum queue or a stream asks for.
+    pub replicas: Option<u64>,
     /// It takes only the messages that this selects.
     pub selector: Option<Name>,
 }
@@ -165,7 +167,9 @@ impl QueueOptions {
             deduplication: deduplication(arguments)?,
             groups: arguments.flag("x-message-groups")? || is_for_jms,
             consumer_timeout: arguments.millis(CONSUMER_TIMEOUT, 1)?,
-            client_local: is_client_local(arguments)?,
+            is_local: is_client_local(arguments)?,
+            replicas: (arguments.count("x-quorum-initial-group-size", 1)?)
+                .or(arguments.count("x-initial-cluster-size", 1)?),
             selector: arguments.selector()?.map(|(text, _)| text.into()),
         })
     }
@@ -292,19 +296,18 @@ fn check(arguments: Arguments<'_>) -> Result<QueueType, Refusal> {
     Ok(kind)
 }
 
-/// Whatever these say, a queue here is lazy, has one replica and never loses a dead letter.
+/// Whatever these say, a queue here is lazy and never loses a dead letter.
 fn check_inert(arguments: Arguments<'_>) -> Result<(), Refusal> {
     arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
-    arguments.choice("x-dead-letter-strategy", &[("at-most-once", ()), ("at-least-once", ())])?;
-    arguments.count("x-quorum-initial-group-size", 1)?;
-    arguments.count("x-initial-cluster-size", 1).map(drop)
+    let strategies = [("at-most-once", ()), ("at-least-once", ())];
+    arguments.choice("x-dead-letter-strategy", &strategies).map(drop)
 }
 
-fn is_client_local(arguments: Arguments<'_>) -> Result<bool, Refusal> {
+fn is_client_local(arguments: Arguments<'_>) -> Result<Option<bool>, Refusal> {
     let spread = ["balanced", "random", "least-leaders", "min-masters"].map(|name| (name, false));
     let locators = [&[("client-local", true)], &spread[..]].concat();
     let [leader, master] = LOCATORS.map(|key| arguments.choice(key, &locators));
-    Ok(leader?.or(master?).unwrap_or(false))
+    Ok(leader?.or(master?))
 }
 
 fn retry(arguments: Arguments<'_>) -> Result<Option<Retry>, Refusal> {

@@ -17,8 +17,8 @@ pub(super) struct Sharding {
     binding_key: Option<Name>,
 }
 
-/// The nodes that get queues. A lone broker's name here does not change with its host's.
-const NODES: [&str; 1] = ["leveret"];
+/// A lone broker's name here, which does not change with its host's.
+const LONE_NODE: &str = "leveret";
 const PREFIX: &str = "sharding: ";
 const SEPARATOR: &str = " - ";
 const PER_NODE_MAX: i64 = 1024;
@@ -78,6 +78,13 @@ impl Vhost {
 }
 
 impl Scope<'_> {
+    /// For when the cluster has other members than it had.
+    pub(super) fn reshard_all(&mut self) {
+        let sharded = self.vhost().exchanges().filter(|it| it.sharding().is_some());
+        let names: Vec<_> = sharded.map(|it| it.name.clone()).collect();
+        names.iter().for_each(|name| self.reshard(name));
+    }
+
     /// A new exchange gets its queues at the command's end, since an import may bring them too.
     pub(super) fn shard_later(&mut self, spec: &ExchangeSpec) {
         if spec.sharding().is_some() {
@@ -90,7 +97,10 @@ impl Scope<'_> {
     /// None is deleted, since it may hold messages.
     pub(super) fn reshard(&mut self, exchange: &Name) {
         let Ok(spec) = self.vhost().exchange(exchange).cloned() else { return };
-        let (sharding, wanted) = (spec.sharding(), spec.shard_queues(&NODES));
+        let members: Vec<_> = self.writer.topology.members.values().cloned().collect();
+        let mut nodes: Vec<_> = members.iter().map(|member| &*member.name).collect();
+        nodes.extend(members.is_empty().then_some(LONE_NODE));
+        let (sharding, wanted) = (spec.sharding(), spec.shard_queues(&nodes));
         let usual_key = if spec.kind == ExchangeType::ConsistentHash { "1" } else { "" };
         let key =
             sharding.as_ref().and_then(|it| it.binding_key.clone()).unwrap_or(usual_key.into());
@@ -98,7 +108,7 @@ impl Scope<'_> {
         let is_surplus = |binding: &&Arc<Binding>| {
             let is_wanted = wanted.iter().any(|(_, name)| name == binding.destination.parts().1);
             node_of(binding).is_some_and(|node| {
-                sharding.is_none() || (NODES.contains(&node) && !(is_wanted && binding.key == key))
+                sharding.is_none() || (nodes.contains(&node) && !(is_wanted && binding.key == key))
             })
         };
         let surplus: Vec<_> =
@@ -133,6 +143,13 @@ impl Scope<'_> {
 pub(super) fn home(queue: &str, shards: usize) -> Option<ShardId> {
     let (stem, number) = split(queue)?;
     Some(ShardId(((xxh3_64(stem.as_bytes()) as u32 as usize + number) % shards) as u16))
+}
+
+/// Whether a queue is one of an exchange's, and is named for this node.
+pub(super) fn is_for(queue: &str, node: &str) -> bool {
+    split(queue)
+        .and_then(|(stem, _)| stem.strip_suffix(node))
+        .is_some_and(|it| it.ends_with(SEPARATOR))
 }
 
 /// The node in the name of a binding's queue, if that is one of its exchange's.

@@ -195,7 +195,7 @@ impl Vhost {
         self.topic_permissions.remove(user);
     }
 
-    /// The edits that build everything in it that outlives a restart.
+    /// The edits that build everything in it.
     pub(super) fn snapshot(&self) -> impl Iterator<Item = Edit> {
         let limits = self.limits.iter().map(|(limit, to)| Edit::Limit(*limit, Some(*to)));
         let permissions = (self.permissions.iter())
@@ -215,7 +215,6 @@ impl Vhost {
             .chain(self.exchanges().map(|it| Edit::Exchange(it.name.clone(), Some(it.clone()))))
             .chain(self.queues().map(|it| Edit::Queue(it.name.clone(), Some(it.clone()))))
             .chain(self.bindings().cloned().map(Edit::Bind))
-            .filter(|edit| self.is_durable(edit))
     }
 
     /// Whether an edit, not yet applied, concerns something that outlives a restart.

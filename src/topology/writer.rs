@@ -3,14 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::placement::Loads;
 use super::{Change, Command, Edit, Outcome, Policy, Topology, Vhost, VhostKey, sharding};
-use crate::base::{ConnectionId, Name, QueueId, Refusal, ShardId};
+use crate::base::{ConnectionId, Name, NodeId, QueueId, Refusal, ShardId};
 
 /// Its model runs ahead of the shards', which see a change only once it is durable.
 #[derive(Debug)]
 pub struct Writer {
     pub(super) topology: Topology,
     queues_on_shard: Vec<usize>,
+    pub(super) loads: Loads,
+    /// In a cluster, the node that the present command comes from.
+    pub(super) origin: NodeId,
     /// Each connection's exclusive queues, by vhost and name.
     exclusive: BTreeMap<ConnectionId, BTreeSet<(Name, Name)>>,
     next_id: QueueId,
@@ -38,6 +42,8 @@ impl Writer {
         let mut writer = Self {
             topology: Topology::default(),
             queues_on_shard: vec![0; shards],
+            loads: Loads::default(),
+            origin: NodeId::default(),
             exclusive: BTreeMap::new(),
             next_id: QueueId::first_of_epoch(epoch),
             made: Vec::new(),
@@ -51,9 +57,18 @@ impl Writer {
         &self.topology
     }
 
+    /// Every node's writer runs each entry of a cluster's log, and must make the same of it.
+    pub fn begin_entry(&mut self, index: u64, origin: NodeId) {
+        (self.next_id, self.origin) = (QueueId::first_of_entry(index), origin);
+    }
+
     /// A command that is refused changes nothing.
     pub fn execute(&mut self, command: Command) -> Executed {
         let outcome = self.run(command);
+        self.conclude(outcome)
+    }
+
+    pub(super) fn conclude(&mut self, outcome: Result<Outcome, Refusal>) -> Executed {
         for (vhost, changed) in std::mem::take(&mut self.policies_changed) {
             self.within(&vhost).iter_mut().for_each(|scope| scope.apply_policies(&changed));
         }
@@ -85,6 +100,10 @@ impl Writer {
         loads.min_by_key(|(_, queues)| **queues).map(|(shard, _)| shard).unwrap_or_default()
     }
 
+    pub(super) fn shards(&self) -> usize {
+        self.queues_on_shard.len()
+    }
+
     pub(super) fn new_id(&mut self) -> QueueId {
         self.next_id.0 += 1;
         self.next_id
@@ -94,6 +113,7 @@ impl Writer {
         match command {
             Command::In(vhost, order) => return self.within(&vhost)?.carry_out(order),
             Command::Set(change) => return self.set(change),
+            Command::Cluster(order) => self.run_for_cluster(order)?,
             Command::Disconnect(connection) => {
                 for (vhost, name) in self.exclusive.remove(&connection).unwrap_or_default() {
                     self.within(&vhost)?.remove_queue(&name);
@@ -113,12 +133,14 @@ impl Writer {
         let undoing = self.topology.apply(change);
         if let Some(old) = undoing.queue() {
             self.queues_on_shard[old.shard.index()] -= 1;
+            self.loads.count(old, -1);
             if let Some(own) = old.owner.and_then(|owner| self.exclusive.get_mut(&owner)) {
                 own.remove(&(old.vhost.clone(), old.name.clone()));
             }
         }
         if let Some(new) = change.queue() {
             self.queues_on_shard[new.shard.index()] += 1;
+            self.loads.count(new, 1);
             if let Some(owner) = new.owner {
                 let own = self.exclusive.entry(owner).or_default();
                 own.insert((new.vhost.clone(), new.name.clone()));
@@ -135,7 +157,7 @@ impl Scope<'_> {
 
     /// Says whether the name had a value before.
     pub fn edit(&mut self, edit: Edit) -> bool {
-        let must_be_stored = self.vhost().is_durable(&edit);
+        let must_be_stored = self.writer.topology.is_clustered() || self.vhost().is_durable(&edit);
         self.writer.change(Change::In(self.vhost().name.clone(), edit), must_be_stored)
     }
 

@@ -6,6 +6,7 @@
 //!   RabbitMQ and skips the others. Each test makes and deletes a virtual host of its own, as
 //!   `guest`, through the management API, which must listen 10000 above the AMQP port.
 //!   The tests in `links` then join that RabbitMQ to a Leveret; `make links` starts one for them.
+//! - `LEVERET_TEST_CLUSTER=1` runs the tests written with `on_any_broker` on one node of three.
 //! - `LEVERET_KILLS=200` lengthens the tests in `kills`, and `LEVERET_TEST_SEED` varies them.
 //! - `LEVERET_QUEUES` and `LEVERET_CONNECTIONS` size the tests in `scale`.
 
@@ -15,6 +16,7 @@ mod acks;
 mod amqp10;
 mod backlogs;
 mod channels;
+mod cluster;
 mod consumers;
 mod ctl;
 mod damage;

@@ -1,6 +1,7 @@
 //! Runs the real shards on a simulated clock, network and disk. `README.md` is the guide.
 
 mod campaign;
+mod cluster;
 mod damage;
 mod dice;
 mod features;
@@ -29,6 +30,11 @@ fn features_keep_their_promises_together() {
     campaign::run("features", 40, features::together);
 }
 
+#[test]
+fn a_cluster_loses_nothing_and_recovers() {
+    campaign::run("cluster", 16, cluster::upheavals);
+}
+
 /// Each of these has found a fault that is too rare for the fixed seeds. A seed tells another story
 /// once the broker or the simulator changes much, so this is a guard for the near term.
 #[test]
@@ -47,4 +53,5 @@ fn a_seed_replays_exactly() {
         assert_eq!(story::crashes(seed), story::crashes(seed));
         assert_eq!(features::together(seed), features::together(seed));
     }
+    assert_eq!(cluster::upheavals(0), cluster::upheavals(0));
 }

@@ -12,4 +12,4 @@ SIMULATE_PROFILE ?= quick
 simulate:
 	SIMULATOR_SEEDS=$(SEEDS) SIMULATOR_FIRST_SEED=$(FIRST_SEED) SIMULATOR_TRACE=$(TRACE) \
 	  cargo test --profile $(SIMULATE_PROFILE) --test simulator -- \
-	  --nocapture $(or $(SCENARIO),crashes damage features)
+	  --nocapture $(or $(SCENARIO),crashes damage features a_cluster)

@@ -5,6 +5,7 @@
 mod access;
 mod call;
 mod client;
+mod cluster;
 mod connections;
 mod definitions;
 mod limits;
@@ -28,8 +29,9 @@ pub use self::output::{Output, harmless, write_out};
 pub use self::target::{Options as TargetOptions, Target};
 pub use self::verb::Column;
 
-const SUBJECTS: [&[Verb]; 9] = [
+const SUBJECTS: [&[Verb]; 10] = [
     status::VERBS,
+    cluster::VERBS,
     topology::VERBS,
     messages::VERBS,
     connections::VERBS,

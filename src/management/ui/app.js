@@ -5,6 +5,7 @@ import { fill, h, link } from "./dom.js";
 import { form } from "./form.js";
 import { policies, users, vhosts } from "./pages/admin.js";
 import { connection, connections, consumers } from "./pages/clients.js";
+import { cluster } from "./pages/cluster.js";
 import { exchange, exchanges } from "./pages/exchanges.js";
 import { links } from "./pages/links.js";
 import { overview } from "./pages/overview.js";
@@ -23,6 +24,7 @@ const SECTIONS = {
   connections: ["Connections", "", connections, connection],
   consumers: ["Consumers", "", consumers],
   links: ["Links", "monitoring", links],
+  cluster: ["Cluster", "monitoring", cluster],
   policies: ["Policies", "policymaker", policies],
   vhosts: ["Vhosts", "administrator", vhosts],
   users: ["Users", "administrator", users],

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Client, Login, Process, durable_queue, encoded, leveret, serve, to_queue};
+use super::{Client, Cluster, Login, Process, durable_queue, encoded, leveret, serve, to_queue};
 
 const EXTERNAL_BROKER: &str = "LEVERET_TEST_BROKER";
 
@@ -20,6 +20,7 @@ const EXTERNAL_BROKER: &str = "LEVERET_TEST_BROKER";
 pub fn on_any_broker(story: impl Fn(&Endpoint)) {
     match env::var(EXTERNAL_BROKER) {
         Ok(address) => story(&BorrowedVhost::create(&address).0),
+        Err(_) if let Some(cluster) = cluster_if_asked() => story(&cluster[1]),
         Err(_) => on_leveret(|broker| story(broker)),
     }
 }
@@ -28,8 +29,13 @@ pub fn on_any_broker(story: impl Fn(&Endpoint)) {
 pub fn once_on_any_broker(story: impl Fn(&Endpoint)) {
     match env::var_os(EXTERNAL_BROKER) {
         Some(_) => on_any_broker(story),
+        None if let Some(cluster) = cluster_if_asked() => story(&cluster[1]),
         None => story(&Broker::start(4, &[])),
     }
+}
+
+fn cluster_if_asked() -> Option<Cluster> {
+    env::var_os("LEVERET_TEST_CLUSTER").map(|_| Cluster::start(3, &[]))
 }
 
 /// Runs a story that needs Leveret's process or its own behaviour, on one shard and on four.
@@ -97,7 +103,7 @@ pub struct Broker {
     /// Changes to `shards` and `settings` take effect at the next start.
     pub shards: usize,
     pub settings: Vec<String>,
-    endpoint: Endpoint,
+    endpoint: Option<Endpoint>,
     stopped: bool,
     data_dir: TempDir,
 }
@@ -109,10 +115,28 @@ impl Broker {
     }
 
     pub fn start_under(parent: &Path, shards: usize, settings: &[&str]) -> Self {
+        let mut broker = Self::spawn_under(parent, shards, settings);
+        broker.await_ready();
+        broker
+    }
+
+    /// It has no endpoint until `await_ready`.
+    pub fn spawn(shards: usize, settings: &[&str]) -> Self {
+        Self::spawn_under(env!("CARGO_TARGET_TMPDIR").as_ref(), shards, settings)
+    }
+
+    fn spawn_under(parent: &Path, shards: usize, settings: &[&str]) -> Self {
         let data_dir = TempDir::new_in(parent).unwrap();
         let settings: Vec<_> = settings.iter().map(ToString::to_string).collect();
-        let (process, endpoint) = launch(data_dir.path(), shards, &settings);
-        Self { process, shards, settings, endpoint, stopped: false, data_dir }
+        let process = launch(data_dir.path(), shards, &settings);
+        Self { process, shards, settings, endpoint: None, stopped: false, data_dir }
+    }
+
+    pub fn await_ready(&mut self) {
+        let endpoint = self.endpoint.insert(self.process.endpoint());
+        // The first connection and the first queue would share a shard. Using up that connection
+        // makes even a story with one of each cross shards.
+        TcpStream::connect(endpoint.amqp).expect("a ready broker accepts");
     }
 
     #[track_caller]
@@ -135,9 +159,18 @@ impl Broker {
     }
 
     pub fn start_again(&mut self) {
-        assert!(self.stopped);
-        (self.process, self.endpoint) = launch(self.data_dir.path(), self.shards, &self.settings);
-        self.stopped = false;
+        self.spawn_again();
+        self.await_ready();
+    }
+
+    pub fn spawn_again(&mut self) {
+        assert!(std::mem::take(&mut self.stopped));
+        self.process = launch(self.data_dir.path(), self.shards, &self.settings);
+    }
+
+    /// For a broker that is stopped.
+    pub fn wipe(&mut self) {
+        self.data_dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -164,21 +197,15 @@ impl Deref for Broker {
     type Target = Endpoint;
 
     fn deref(&self) -> &Endpoint {
-        &self.endpoint
+        self.endpoint.as_ref().expect("the broker is ready")
     }
 }
 
-fn launch(data_dir: &Path, shards: usize, settings: &[String]) -> (Process, Endpoint) {
+fn launch(data_dir: &Path, shards: usize, settings: &[String]) -> Process {
     let mut command = serve(data_dir);
     command.args(["--shards", &shards.to_string()]);
     command.args(settings.iter().flat_map(|setting| ["--set", setting]));
-    let mut process = Process::spawn(&mut command);
-    let endpoint = process.endpoint();
-
-    // The first connection and the first queue would share a shard. Using up that connection
-    // makes even a story with one of each cross shards.
-    TcpStream::connect(endpoint.amqp).expect("a ready broker accepts");
-    (process, endpoint)
+    Process::spawn(&mut command)
 }
 
 /// Files that the broker deletes during the walk count as empty.

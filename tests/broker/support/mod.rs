@@ -2,6 +2,7 @@
 
 mod broker;
 mod client;
+mod cluster;
 mod drive;
 mod http;
 mod login;
@@ -26,6 +27,7 @@ pub use self::broker::{
     once_on_any_broker, only_leveret,
 };
 pub use self::client::{Client, Closed};
+pub use self::cluster::Cluster;
 pub use self::drive::Fault;
 pub use self::http::{Api, assert_has, encoded, has};
 pub use self::login::Login;

@@ -16,6 +16,9 @@ pub trait Witness {
     /// The broker begins to close channels, and their clients may not hear of it for a while.
     fn stop(&mut self);
     fn is_stopping(&self) -> bool;
+    fn may_send_away(&self) -> bool {
+        self.is_stopping()
+    }
     fn set_time(&mut self, _now: Time) {}
 }
 
@@ -108,7 +111,7 @@ impl<M: Witness> Client<M> {
         }
         if !self.is_gone() && self.pipe.borrow().closed_by_broker {
             // The broker waits only so long for a slow reader to take its last words.
-            let is_expected = self.state == State::Closing || model.is_stopping();
+            let is_expected = self.state == State::Closing || model.may_send_away();
             assert!(is_expected, "the broker hung up on {self:?}");
             self.leave(false, model);
         }
@@ -122,7 +125,7 @@ impl<M: Witness> Client<M> {
                 | AMQPClass::Channel(Channel::CloseOk(_)),
             ) => self.leave(true, model),
             Heard::Method(AMQPClass::Connection(Connection::Close(close))) => {
-                assert!(model.is_stopping(), "{self:?} was sent away: {close:?}");
+                assert!(model.may_send_away(), "{self:?} was sent away: {close:?}");
                 self.leave(false, model);
             }
             Heard::Method(AMQPClass::Connection(_) | AMQPClass::Channel(Channel::OpenOk(_))) => {}

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use leveret::base::{ShardId, Time};
+use leveret::cluster::PeerEvent;
 use leveret::front::{Shortage, Socket};
 use leveret::mail::Parcel;
 use leveret::shard::{Effects, Shard};
 use leveret::store::{Done, Job, StoreCounts};
+use leveret::topology::Command;
 
 use super::pipe::SharedPipe;
 use crate::dice::Dice;
@@ -18,9 +20,9 @@ pub struct Driver {
     pub due: Time,
     /// The step of a clean stop that it has been asked for and has not finished.
     pub stop_step: Option<StopStep>,
-    shard: Shard,
+    pub shard: Shard,
     peers: BTreeMap<usize, Peer>,
-    effects: Effects,
+    pub effects: Effects,
     /// The turn is over, and its effects have yet to be carried out.
     is_posting: bool,
     deadline: Time,
@@ -35,6 +37,9 @@ pub enum Envelope {
     Accepted(SharedPipe),
     Shortage(Option<Shortage>),
     Stop(StopStep),
+    Peer(PeerEvent),
+    /// An operator's, under its ticket.
+    Command(u32, Command),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +129,11 @@ impl Driver {
                 self.peers.insert(slot, Peer { pipe, is_paused: true, is_full: false });
             }
             Envelope::Shortage(shortage) => self.shard.set_shortage(shortage),
+            Envelope::Peer(event) => self.shard.hear_peer(event),
+            Envelope::Command(ticket, command) => {
+                let (from, post) = self.shard.operator_post(ticket);
+                post.command(Some(from), command);
+            }
             Envelope::Stop(step) => {
                 self.stop_step = Some(step);
                 match step {

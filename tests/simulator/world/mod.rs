@@ -6,6 +6,7 @@
 mod client;
 mod disk;
 mod driver;
+mod node;
 mod pipe;
 mod stepper;
 mod wire;
@@ -14,7 +15,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret::base::Time;
+use leveret::base::{NodeId, Time};
 use leveret::config::Config;
 use leveret::front::Shortage;
 use leveret::shard::Setup;
@@ -38,6 +39,8 @@ pub struct World<M = Model> {
     pub steps: u64,
     /// The last step saw a client leave, or disk work other than on a log: a good time to crash.
     pub is_delicate: bool,
+    /// In a cluster.
+    pub node: Option<NodeId>,
     epoch: u32,
     dice: Dice,
     drivers: Vec<Driver>,
@@ -93,6 +96,7 @@ impl<M: Witness> World<M> {
         let epoch = recovered.epoch;
         model.set_time(now);
         let setups = Setup::for_all(Arc::new(config), shards, recovered, dice.seed());
+        let node = setups[0].node();
         let mut lag_max = || Duration::from_micros(dice.pick(&[10, 200, 200, 20_000]));
         let drivers = setups.into_iter().map(|setup| Driver::new(setup.build(now), lag_max()));
         Self {
@@ -101,6 +105,7 @@ impl<M: Witness> World<M> {
             model,
             steps: 0,
             is_delicate: false,
+            node,
             epoch,
             drivers: drivers.collect(),
             jobs: Vec::new(),
@@ -156,6 +161,10 @@ impl<M: Witness> World<M> {
     /// Runs until nothing is due, by when every client must have had all its answers.
     pub fn come_to_rest(&mut self) {
         while self.step() {}
+        self.assert_deserted();
+    }
+
+    pub fn assert_deserted(&self) {
         assert!(self.clients.is_empty(), "the broker is idle, and these wait: {:?}", self.clients);
     }
 

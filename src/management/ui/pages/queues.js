@@ -126,10 +126,18 @@ function totals(queue) {
   });
 }
 
+/** @param {Row} queue @param {string} node */
+function replica(queue, node) {
+  if (node === queue.leader) return `${node} (leader)`;
+  return queue.online.includes(node) ? node : `${node} (behind or down)`;
+}
+
 /** @param {Row} queue */
 function describe(queue) {
   return facts({
     Kind: marks(queue),
+    Node: queue.node,
+    Replicas: queue.members?.map((/** @type {string} */ it) => replica(queue, it)).join(", "),
     Shard: queue.shard,
     Owner: queue.owner_pid_details && parts.connectionLink(queue.owner_pid_details.name),
     Arguments: pairs(queue.arguments),
