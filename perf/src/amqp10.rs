@@ -34,7 +34,7 @@ const ACCEPTED: &[u8] = b"\0\x53\x24\x45";
 const NULL: &[u8] = b"\x40";
 const ZERO: &[u8] = b"\x43";
 const WINDOW: &[u8] = b"\x70\x7f\xff\xff\xff";
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Link {
     /// Logs in as `guest`, and attaches to a queue as its receiver or as its sender.

@@ -73,6 +73,13 @@ fn rate(bench: &Bench, scale: Scale, load: Load) -> Result<Sample> {
 fn publish(mut link: Link, load: Load, arrived: &AtomicU64, end: Instant) -> Result<u64> {
     let (mut sent, mut accepted, mut credit_end) = (0, 0, 0u32);
     loop {
+        while let Some(event) = link.next_event()? {
+            match event {
+                Event::Credit(end) => credit_end = end,
+                Event::Accepted(count) => accepted += u64::from(count),
+                _ => {}
+            }
+        }
         let unsettled = if load.is_safe { sent - accepted } else { 0 };
         let room = u64::from(credit_end.wrapping_sub(sent as u32)).min(WINDOW - unsettled);
         let lead = (arrived.load(Relaxed) + IN_FLIGHT_MAX).saturating_sub(sent);
@@ -96,13 +103,6 @@ fn publish(mut link: Link, load: Load, arrived: &AtomicU64, end: Instant) -> Res
             sent += 1;
         }
         link.flush()?;
-        while let Some(event) = link.next_event()? {
-            match event {
-                Event::Credit(end) => credit_end = end,
-                Event::Accepted(count) => accepted += u64::from(count),
-                _ => {}
-            }
-        }
     }
 }
 
