@@ -194,7 +194,7 @@ impl Channel {
     }
 
     /// An empty name stands for the queue that this channel declared last.
-    pub(super) fn queue_name(&self, queue: &ShortString) -> Result<Name, Refusal> {
+    fn queue_name(&self, queue: &ShortString) -> Result<Name, Refusal> {
         match queue.as_str() {
             "" => self.last_declared.clone().ok_or(Refusal::NoQueueDeclared),
             _ => Ok(name(queue)),

@@ -45,7 +45,11 @@ impl Goal {
 
 impl Channel {
     pub(super) fn sharded(&self, queue: &ShortString, peer: &Peer, cx: &Context) -> Option<Name> {
-        self.queue_name(queue).ok().filter(|name| cx.topology[peer.vhost].is_sharded(name))
+        let name = match queue.as_str() {
+            "" => self.last_declared.as_deref()?,
+            name => name,
+        };
+        cx.topology[peer.vhost].is_sharded(name).then(|| name.into())
     }
 
     /// Says whether the method was for a sharded queue, and so has been dealt with.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::error::Error;
 use std::fmt::Display;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -22,7 +22,8 @@ use super::target::Target;
 pub struct Client {
     target: Target,
     timeout: Duration,
-    connection: Cell<Option<Connection>>,
+    /// With when it was last used.
+    connection: Cell<Option<(Connection, Instant)>>,
     runtime: Runtime,
 }
 
@@ -46,6 +47,8 @@ pub enum Failure {
 type Connection = SendRequest<Full<Bytes>>;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+/// A server closes an idle connection, and nothing here is listening for that.
+const IDLE_MAX: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Client {
@@ -127,12 +130,13 @@ impl Client {
         let mut connection = self.connect().await?;
         let (head, body) = connection.send_request(head.body(body.into())?).await?.into_parts();
         let body = body.collect().await?.to_bytes();
-        self.connection.set(Some(connection));
+        self.connection.set(Some((connection, Instant::now())));
         Ok((head.status, body))
     }
 
     async fn connect(&self) -> Result<Connection, Box<dyn Error>> {
-        if let Some(mut connection) = self.connection.take()
+        if let Some((mut connection, used)) = self.connection.take()
+            && used.elapsed() < IDLE_MAX
             && connection.ready().await.is_ok()
         {
             return Ok(connection);

@@ -37,6 +37,8 @@ struct Session {
     queue: String,
     /// The letter at the end of the gate's name.
     gate: &'static str,
+    /// The gate was there already, since a rebuild was cut short, and may have stale bindings.
+    is_gate_used: bool,
     /// What every message's entry in its trail begins with.
     hop: TableBuf,
     /// The keys and arguments that are bound upstream, each with how many bindings here need it.
@@ -50,14 +52,19 @@ enum Stage {
     #[default]
     Connecting,
     Declaring,
-    Probing,
+    LookingForA,
+    LookingForB,
     Binding,
+    Retiring,
+    Subscribing,
     Consuming,
 }
 
 /// The argument that holds a binding's trail.
 const BOUND_FROM: &str = "x-bound-from";
 const HOPS_LEFT: &str = "hops";
+/// One client's binding must not overflow a frame, and so bring the link down for all.
+const ARGUMENTS_MAX: usize = 64 << 10;
 const COMMANDS: u16 = MAIN + 1;
 const COMMAND_INVALID: u16 = 503;
 /// Deleting either exchange upstream would otherwise stop the flow unnoticed.
@@ -68,7 +75,13 @@ impl Following {
         Self { key, upstream, session: Session::default(), has_plain_gate: false }
     }
 
-    fn declare(&mut self, exchange: &ExchangeSpec, source: &mut Client, topology: &Topology) {
+    fn declare(
+        &mut self,
+        exchange: &ExchangeSpec,
+        source: &mut Client,
+        topology: &Topology,
+        now: Time,
+    ) {
         let origin = Place { cluster: source.cluster.clone(), vhost: source.uri.vhost.clone() };
         let here = Place { cluster: topology.cluster_name(), vhost: exchange.vhost.clone() };
         let hop = [("uri", text(source.uri.shown())), ("exchange", text(&self.key.origin))];
@@ -78,6 +91,7 @@ impl Following {
             hop: hop.into_iter().chain(origin.entries()).collect(),
             fence: Fence { hops_max: self.upstream.max_hops.unwrap_or(1).into(), downstream: here },
             origin,
+            next_check: now + CHECK_INTERVAL,
             ..Session::default()
         };
         let (name, queue, arguments) =
@@ -111,8 +125,9 @@ impl Following {
     }
 
     fn build_gate(&mut self, source: &mut Client, topology: &Topology) {
-        let (new, old) = if source.fell_back { ("A", "B") } else { ("B", "A") };
-        (self.session.stage, self.session.gate) = (Stage::Binding, new);
+        let new = self.session.gate;
+        (self.session.stage, self.session.bound, self.session.unsent) =
+            (Stage::Binding, BTreeMap::new(), Vec::new());
         let (kind, mut arguments) = match self.has_plain_gate {
             true => (ExchangeType::Fanout, TableBuf::default()),
             false => (ExchangeType::FederationUpstream, self.session.fence.arguments()),
@@ -134,9 +149,15 @@ impl Following {
                 .for_each(|binding| self.observe(binding, true));
         }
         source.ask(self.session.unsent.drain(..));
+    }
+
+    fn look_for(&self, letter: &str, source: &mut Client) {
+        source.ask([Request::find_exchange(&self.gate(letter)).if_missing([])]);
+    }
+
+    fn subscribe(&self, source: &mut Client) {
         let no_ack = self.upstream.ack_mode == AckMode::NoAck;
         source.ask([
-            Request::delete_exchange(&self.gate(old)),
             Request::prefetch(self.upstream.prefetch_count.0),
             Request::consume(&self.session.queue, "", no_ack, Default::default()),
         ]);
@@ -161,6 +182,11 @@ impl Following {
             Some(_) if origin.is_on(earlier) => 0,
             Some(last) => last.table()?.get(HOPS_LEFT)?.int()?.saturating_sub(1).min(*hops_max),
         };
+        if binding.arguments().0.len() > ARGUMENTS_MAX {
+            let exchange = &*binding.source;
+            tracing::warn!(exchange, "a binding's arguments are too large to go upstream");
+            return None;
+        }
         let exchange = format!("{}:{} {gate}", downstream.vhost, self.key.owner.name);
         let own = [("exchange", text(&exchange)), (HOPS_LEFT, Value::Int(hops))];
         let hop: TableBuf = downstream.entries().into_iter().chain(own).collect();
@@ -180,20 +206,38 @@ impl Duty for Following {
         let Some(exchange) = self.key.owner.exchange(topology) else { return Course::Starting };
         match self.session.stage {
             _ if !source.is_idle() => {}
-            Stage::Connecting => self.declare(exchange, source, topology),
+            Stage::Connecting => self.declare(exchange, source, topology, now),
             Stage::Declaring => {
                 if source.fell_back {
                     let queue = self.session.queue.as_str();
                     tracing::warn!(queue, "a link's queue upstream keeps its earlier arguments");
                 }
-                source.ask([Request::find_exchange(&self.gate("A")).if_missing([])]);
-                self.session.stage = Stage::Probing;
+                self.look_for("A", source);
+                self.session.stage = Stage::LookingForA;
             }
-            Stage::Probing => self.build_gate(source, topology),
+            Stage::LookingForA => {
+                self.session.gate = if source.fell_back { "A" } else { "B" };
+                self.look_for("B", source);
+                self.session.stage = Stage::LookingForB;
+            }
+            Stage::LookingForB => {
+                self.session.is_gate_used = self.session.gate == "B" && !source.fell_back;
+                self.build_gate(source, topology);
+            }
             Stage::Binding => {
-                (self.session.stage, self.session.next_check) =
-                    (Stage::Consuming, now + CHECK_INTERVAL);
+                let old = if self.session.gate == "A" { "B" } else { "A" };
+                source.ask([Request::delete_exchange(&self.gate(old))]);
+                self.session.stage = Stage::Retiring;
             }
+            Stage::Retiring if self.session.is_gate_used => {
+                (self.session.gate, self.session.is_gate_used) = ("A", false);
+                self.build_gate(source, topology);
+            }
+            Stage::Retiring => {
+                self.subscribe(source);
+                self.session.stage = Stage::Subscribing;
+            }
+            Stage::Subscribing => self.session.stage = Stage::Consuming,
             Stage::Consuming => {}
         }
         if self.session.stage != Stage::Consuming {

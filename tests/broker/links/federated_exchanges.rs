@@ -47,13 +47,25 @@ fn bindings_go_upstream_and_bring_just_what_they_ask_for() {
     });
 }
 
+/// As a link does that is cut off while it rebuilds its exchange upstream.
+fn leave_half_a_gate(upstream: &Endpoint) {
+    let (api, names) = (upstream.api(), upstream.api().list("exchanges/VHOST", "name"));
+    let gate = names.iter().find(|name| name.starts_with("federation: ")).unwrap();
+    let twin =
+        format!("{}{}", &gate[..gate.len() - 1], if gate.ends_with('A') { 'B' } else { 'A' });
+    let path = |name| format!("exchanges/VHOST/{}", encoded(name));
+    api.put(&path(&twin), api.read(&path(gate))).is(201);
+}
+
 #[test]
 fn messages_wait_upstream_while_the_link_is_down_and_bindings_catch_up() {
     with_leveret_near(|pair| {
         let mut reader = listen(&pair.near, "kept");
         reader.call(bind("fed", "stale", "seen"));
+        let arguments = table([("ballast", text(&"x".repeat(128 * KIB - 100)))]);
+        reader.call(queue::Bind { arguments, ..bind("fed", "too large", "seen") });
         pair.federate(json!({"bind-nowait": true, "channel-use-mode": "single"}));
-        pair.far.await_bound("fed", &["kept", "stale"]);
+        pair.near.await_links(json!([{"status": "running"}]));
         for (old, new) in [("stale", "new"), ("new", "newer")] {
             pair.cable.lead_to(pair.far.http);
             pair.cable.cut();
@@ -62,6 +74,9 @@ fn messages_wait_upstream_while_the_link_is_down_and_bindings_catch_up() {
             reader.call(unbind("fed", old, "seen"));
             reader.call(bind("fed", new, "seen"));
             say(&pair.far, &["kept"]);
+            if new == "newer" {
+                leave_half_a_gate(&pair.far);
+            }
             pair.cable.lead_to(pair.far.amqp);
             pair.cable.cut();
 
