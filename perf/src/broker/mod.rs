@@ -38,7 +38,7 @@ pub struct Launcher {
     pub cpus: Vec<usize>,
     /// Leveret's.
     pub shards: usize,
-    /// Leveret's `--set` arguments.
+    /// Each as `KEY=VALUE`: Leveret's `--set` arguments, or lines of `rabbitmq.conf`.
     pub settings: Vec<String>,
     /// The plugins that RabbitMQ starts with.
     pub plugins: &'static [&'static str],

@@ -56,7 +56,7 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
         ),
     };
     let config = format!("{listener}\ndistribution.listener.interface = 127.0.0.1\n");
-    fs::write(data.join("rabbitmq.conf"), config)?;
+    fs::write(data.join("rabbitmq.conf"), config + &launcher.settings.join("\n") + "\n")?;
     fs::write(data.join("enabled_plugins"), format!("[{}].\n", launcher.plugins.join(",")))?;
     let mut command = Command::new(&launcher.program);
     command

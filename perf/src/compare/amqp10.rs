@@ -56,7 +56,7 @@ fn rate(bench: &Bench, scale: Scale, load: Load) -> Result<Sample> {
             let publisher = scope.spawn(|| publish(sender?, load, &arrived, end));
             let consumer = scope.spawn(|| consume(receiver?, load, &arrived));
             pause(scale.warmup)?;
-            let sample = time(&broker, ClockId::ProcessCPUTime, || {
+            let sample = time(&[&broker], ClockId::ProcessCPUTime, || {
                 let before = arrived.load(Relaxed);
                 pause(end.saturating_duration_since(Instant::now()))?;
                 Ok(arrived.load(Relaxed) - before)

@@ -181,18 +181,19 @@ impl Trial<'_> {
     }
 
     fn time(&self, stage: impl FnOnce() -> Result<u64>) -> Result<Sample> {
-        time(self.broker, ClockId::ThreadCPUTime, stage)
+        time(&[self.broker], ClockId::ThreadCPUTime, stage)
     }
 }
 
 /// The rate of a stage that returns how many messages it moved. `clock` times the generator.
+/// The brokers share their cores.
 pub fn time(
-    broker: &Broker,
+    brokers: &[&Broker],
     clock: ClockId,
     stage: impl FnOnce() -> Result<u64>,
 ) -> Result<Sample> {
     let own_cpu = || Duration::try_from(clock_gettime(clock));
-    let broker_cpu = || broker.process().cpu_seconds();
+    let broker_cpu = || brokers.iter().map(|it| it.process().cpu_seconds()).sum::<Result<f64>>();
     let (ours, theirs, started) = (own_cpu()?, broker_cpu()?, Instant::now());
     let messages = stage()? as f64;
     let seconds = started.elapsed().as_secs_f64();
@@ -202,6 +203,6 @@ pub fn time(
         value: messages / seconds,
         broker_cpu_seconds_per_message: Some(theirs / messages),
         generator_bound: ours >= SATURATED * seconds
-            && theirs < SATURATED * seconds * broker.cores(),
+            && theirs < SATURATED * seconds * brokers[0].cores(),
     })
 }

@@ -4,6 +4,7 @@ mod amqp10;
 mod feature_trials;
 mod features;
 mod footprint;
+mod links;
 mod neighbours;
 mod round_trips;
 mod traffic;

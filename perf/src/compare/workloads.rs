@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::traffic::{self, Placement, Run};
-use super::{Scale, amqp10, features, footprint, wide};
+use super::{Scale, amqp10, features, footprint, links, wide};
 use crate::contest::Target::{AtMost, Fraction, Multiple};
 use crate::contest::Unit::{Bytes, PerSecond, Seconds, Times};
 use crate::contest::{Bench, Metric, Runs, Sample, Target, Unit, Workload};
@@ -19,6 +19,7 @@ pub fn all(scale: Scale) -> Vec<Workload<'static>> {
         crossings(scale),
         wide::all(scale),
         features::all(scale),
+        vec![links::workload(scale)],
         amqp10::all(scale),
     ]
     .into_iter()
