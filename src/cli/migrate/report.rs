@@ -78,8 +78,7 @@ fn settled_counts(loads: &[Load], source: &Source) -> Counts {
         let Ok(counts) = source::queues(&source.api).as_ref().map(source::counts) else {
             return Counts::new();
         };
-        let mut emptied =
-            loads.iter().filter(|it| it.moved > 0 && !it.queue.is_stream && it.trouble.is_none());
+        let mut emptied = loads.iter().filter(|it| !it.queue.is_stream && it.trouble.is_none());
         if started.elapsed() > LAG_MAX
             || emptied.all(|it| counts.get(&place(it)).is_none_or(|left| *left == 0))
         {
