@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::replicas::in_order;
 use super::writer::{Executed, Writer};
 use super::{Change, Outcome, Placement, QueueSpec, QueueType, ReplicaId, Topology};
 use crate::base::{Name, NodeId, QueueId, Refusal};
@@ -197,7 +198,7 @@ impl Writer {
     }
 
     fn queues_on(&self, node: NodeId) -> Vec<Arc<QueueSpec>> {
-        self.topology.queues().filter(|it| !it.stored_on(node).is_empty()).cloned().collect()
+        in_order(self.topology.queues().filter(|it| !it.stored_on(node).is_empty()))
     }
 
     fn alter_member(&mut self, node: NodeId, alter: impl FnOnce(&mut Member)) {

@@ -1,6 +1,7 @@
 //! The writer's rules for which nodes hold a queue.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::placement::Wish;
@@ -32,7 +33,8 @@ impl Writer {
     }
 
     pub(super) fn replenish_everywhere(&mut self) {
-        let vhosts: Vec<Name> = self.topology.vhosts().map(|vhost| vhost.name.clone()).collect();
+        let vhosts: BTreeSet<Name> =
+            self.topology.vhosts().map(|vhost| vhost.name.clone()).collect();
         for vhost in vhosts {
             let Ok(mut scope) = self.within(&vhost) else { continue };
             scope.reshard_all();
@@ -120,7 +122,7 @@ impl Writer {
 
     pub(super) fn rebalance(&mut self) {
         let queues = self.topology.queues().filter(|queue| queue.replication().is_some());
-        for queue in queues.cloned().collect::<Vec<_>>() {
+        for queue in in_order(queues) {
             let Some(mut placement) = queue.placement.as_deref().cloned() else { continue };
             let replication = placement.replication.get_or_insert_default();
             let free = self.allowed_by(queue.wish().as_ref());
@@ -208,9 +210,12 @@ impl Writer {
 impl Scope<'_> {
     pub(super) fn replenish_all(&mut self) {
         let placed = self.vhost().queues().filter(|queue| queue.placement.is_some());
-        let wishes: Vec<_> = placed.filter_map(|it| Some((it.clone(), it.wish()?))).collect();
-        for (queue, wish) in wishes {
-            let Some(mut placement) = queue.placement.as_deref().cloned() else { continue };
+        for queue in in_order(placed.filter(|queue| queue.wish().is_some())) {
+            let (Some(mut placement), Some(wish)) =
+                (queue.placement.as_deref().cloned(), queue.wish())
+            else {
+                continue;
+            };
             self.writer.replenish(queue.id, &mut placement, &wish);
             self.writer.put_placement(&queue, placement);
         }
@@ -228,4 +233,14 @@ impl Replication {
     fn dismiss(&mut self, id: ReplicaId) {
         self.leaving.extend(self.replicas.extract_if(.., |replica| replica.id == id));
     }
+}
+
+/// The order in which a node holds its queues depends on its past, but every node must draw the
+/// same ids and choose the same nodes for them.
+pub(super) fn in_order<'a>(
+    queues: impl Iterator<Item = &'a Arc<QueueSpec>>,
+) -> Vec<Arc<QueueSpec>> {
+    let mut queues: Vec<_> = queues.cloned().collect();
+    queues.sort_unstable_by_key(|queue| queue.id);
+    queues
 }

@@ -1,5 +1,6 @@
 //! Sharded queues: a hash exchange under a `shards-per-node` policy, and the queues that it gets.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -81,7 +82,7 @@ impl Scope<'_> {
     /// For when the cluster has other members than it had.
     pub(super) fn reshard_all(&mut self) {
         let sharded = self.vhost().exchanges().filter(|it| it.sharding().is_some());
-        let names: Vec<_> = sharded.map(|it| it.name.clone()).collect();
+        let names: BTreeSet<_> = sharded.map(|it| it.name.clone()).collect();
         names.iter().for_each(|name| self.reshard(name));
     }
 

@@ -14,7 +14,7 @@ pub const VERBS: &[Verb] = &[
         message_bytes_unacknowledged consumers durable auto_delete exclusive
         arguments type state policy operator_policy effective_policy_definition
         owner_pid=owner_pid_details/name exclusive_consumer_tag single_active_consumer_tag shard
-        oldest_message_age_ms",
+        oldest_message_age_ms node leader members online",
     ),
     verb("list_exchanges [-p] [COLUMN...]", "List exchanges", |c| c.list("exchanges/{vhost}"))
         .columns("name type | durable auto_delete internal arguments policy"),

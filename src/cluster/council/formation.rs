@@ -12,6 +12,7 @@ use crate::cluster::group::Group;
 use crate::cluster::net::Net;
 use crate::cluster::wire::{Frame, Greeting, Word};
 use crate::mail::{Answer, WRITER_SHARD};
+use crate::store::Mark;
 use crate::topology::{CLUSTER_ID, Change, ClusterOrder, Command};
 
 /// What a node knows at its start of the cluster that it may have to found.
@@ -27,6 +28,8 @@ pub struct Formation {
     founding: Founding,
     pub has_found_self: bool,
     pub greetings: BTreeMap<NodeId, Greeting>,
+    /// Once the log is synced to here, the node keeps its id across a crash.
+    seated: Mark,
     applications: usize,
     last_complaint: String,
     pub verdict: Option<String>,
@@ -46,7 +49,8 @@ impl Formation {
         founding.peers.sort_unstable();
         founding.peers.dedup();
         let (has_found_self, greetings, applications, last_complaint, verdict) = Default::default();
-        Self { founding, has_found_self, greetings, applications, last_complaint, verdict }
+        let seated = Mark::default();
+        Self { founding, has_found_self, greetings, seated, applications, last_complaint, verdict }
     }
 
     pub fn pass_on_verdict(&self, ticket: u32, answer: Result<Answer, Refusal>, net: &mut Net) {
@@ -132,7 +136,10 @@ impl Council {
                 .for_each(|it| net.send(*it, 0, Frame::Council(Word::Expelled)));
         } else if is_alone && known.is_some() && self.proposals.is_empty() {
             self.proposals.push(None, Command::Cluster(ClusterOrder::Admit(self.me.clone())), now);
-        } else if applied == 0 && !ours.is_empty() {
+        } else if applied == 0
+            && !ours.is_empty()
+            && registry.pen().is_synced(self.formation.seated)
+        {
             self.formation.applications += 1;
             let to = ours[self.formation.applications % ours.len()];
             net.send(to, 0, Frame::Council(Word::Apply(self.me.clone())));
@@ -164,7 +171,7 @@ impl Council {
         } else if !has_run {
             let founders = Vec::from_iter((is_founder || is_only_member).then_some(id));
             Group::found(&mut registry.pen(), id, &founders, Vec::new());
-            registry.pen().hurry();
+            self.formation.seated = registry.pen().hurry();
         }
         if is_founder {
             tracing::info!("founding a cluster");

@@ -1,6 +1,6 @@
 //! Whether a cluster has recovered: every group has the members that it should, and they agree.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use leveret::base::QueueId;
 use leveret::cluster::GroupReport;
@@ -14,15 +14,19 @@ impl Machines {
         let staying = (0..self.all.len()).filter(|index| !self.all[*index].is_leaving);
         let staying: Vec<_> = staying.collect();
         let encoded = |index: &usize| {
-            let changes = self.topology(*index)?.snapshot();
-            Some(changes.map(|it| postcard::to_stdvec(&it).unwrap()).collect::<BTreeSet<_>>())
+            let changes = self.topology(*index).ok_or("a node is down")?.snapshot();
+            let changes = changes.map(|it| (postcard::to_stdvec(&it).unwrap(), it));
+            Ok::<_, String>(changes.collect::<BTreeMap<_, _>>())
         };
-        let first = encoded(&staying[0]).ok_or("a node is down")?;
-        if !staying[1..].iter().all(|index| encoded(index).as_ref() == Some(&first)) {
-            let councils = staying
-                .iter()
-                .map(|it| self.all[*it].world.as_ref()?.shards().next()?.cluster()?.report(None));
-            return Err(format!("the topologies differ, with {:?}", councils.collect::<Vec<_>>()));
+        let first = encoded(&staying[0])?;
+        for index in &staying[1..] {
+            let other = encoded(index)?;
+            let odd = first.iter().chain(&other);
+            let odd = odd.filter(|(it, _)| first.contains_key(*it) != other.contains_key(*it));
+            let odd: Vec<_> = odd.map(|(_, change)| change).collect();
+            if !odd.is_empty() {
+                return Err(format!("the topology of n{index} differs in {odd:?}"));
+            }
         }
         let topology = self.topology(staying[0]).expect("it is up");
         if topology.members.len() != staying.len()

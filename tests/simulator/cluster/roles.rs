@@ -227,7 +227,10 @@ impl Role<Shared> for Auditor {
                         &mut Order::default(),
                     );
                 }
-                self.found.push(id);
+                // A leader may still move, as when a node has been revived.
+                if !(redelivered && self.found.contains(&id)) {
+                    self.found.push(id);
+                }
             }
             Heard::Method(AMQPClass::Channel(channel::AMQPMethod::Close(close))) => {
                 panic!("{close:?}")
