@@ -3,10 +3,12 @@
 mod amqp;
 mod amqp10;
 mod broker;
+mod chaos;
 mod compare;
 mod contest;
 mod interrupt;
 mod load;
+mod namespace;
 mod perftest;
 mod plan;
 mod process;
@@ -32,6 +34,10 @@ enum Command {
     Compare(compare::Command),
     /// Measure Leveret and RabbitMQ with RabbitMQ's PerfTest
     Perftest(perftest::Command),
+    /// Put a Leveret cluster through faults, and account for every message
+    Chaos(chaos::Command),
+    /// Restart each node of a Leveret cluster under PerfTest, and account for every message
+    Rolling(perftest::rolling::Command),
 }
 
 fn main() -> ExitCode {
@@ -53,6 +59,8 @@ fn dispatch() -> Result<()> {
         Command::Plan(command) => command.run(),
         Command::Compare(command) => command.run(),
         Command::Perftest(command) => command.run(),
+        Command::Chaos(command) => command.run(),
+        Command::Rolling(command) => command.run(),
     }
 }
 

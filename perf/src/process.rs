@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::interrupt;
@@ -40,6 +41,10 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     pub fn is_running(&mut self) -> Result<bool> {
@@ -104,6 +109,20 @@ pub fn pause(span: Duration) -> Result<()> {
     while let Some(left) = span.checked_sub(started.elapsed()) {
         interrupt::check()?;
         thread::sleep(left.min(WAKE_INTERVAL));
+    }
+    Ok(())
+}
+
+/// `what` says what holds once `is_so` does.
+pub fn await_that(
+    what: &str,
+    patience: Duration,
+    mut is_so: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let started = Instant::now();
+    while !is_so()? {
+        ensure!(started.elapsed() < patience, "waited {patience:?} in vain until {what}");
+        pause(WAKE_INTERVAL)?;
     }
     Ok(())
 }

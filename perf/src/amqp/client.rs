@@ -1,9 +1,9 @@
 //! A blocking connection with one channel, for the handshake and for declarations.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::encode::{self, Property, Publish};
 use super::{Decoder, Event, FRAME_BYTES_MAX, Refusal, Socket, Trust, short_string};
+use crate::load::parse_table;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const FRAME_BYTES_MIN: u32 = 4096;
@@ -56,6 +57,13 @@ pub struct QueueSettings {
     pub arguments: FieldTable,
 }
 
+impl QueueSettings {
+    /// `arguments` are as for the flag `--queue-args`.
+    pub fn durable_with(arguments: &str) -> Result<Self> {
+        Ok(Self { durable: true, arguments: parse_table(arguments)?, ..Self::default() })
+    }
+}
+
 /// The fields are public so that a readiness loop can take the connection over.
 pub struct Client {
     pub socket: Socket,
@@ -97,6 +105,7 @@ impl Client {
             .with_context(|| format!("cannot connect to {host}:{port}"))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let socket = Socket::new(socket, bare_host, endpoint.trust.as_ref())
             .with_context(|| format!("cannot secure the connection to {host}:{port}"))?;
         let mut client = Self {
@@ -199,10 +208,40 @@ impl Client {
 
     /// Subscribes without acknowledgements.
     pub fn consume(&mut self, queue: &str) -> Result<()> {
+        self.start_consumer(queue, true, FieldTable::default())
+    }
+
+    /// Subscribes with acknowledgements.
+    pub fn subscribe(&mut self, queue: &str, arguments: FieldTable) -> Result<()> {
+        self.start_consumer(queue, false, arguments)
+    }
+
+    /// Hands over each event that comes within `span`.
+    pub fn listen(
+        &mut self,
+        span: Duration,
+        mut heard: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        while let Some(left) = span.checked_sub(started.elapsed()).filter(|it| !it.is_zero()) {
+            self.socket.tcp().set_read_timeout(Some(left))?;
+            match self.next_event() {
+                Ok(event) => heard(event)?,
+                Err(error) => match error.downcast_ref().map(std::io::Error::kind) {
+                    Some(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok(self.socket.tcp().set_read_timeout(Some(REPLY_TIMEOUT))?)
+    }
+
+    fn start_consumer(&mut self, queue: &str, no_ack: bool, arguments: FieldTable) -> Result<()> {
         call!(self, Basic, basic::Consume {
             queue: short_string(queue)?,
             consumer_tag: "0".into(),
-            no_ack: true,
+            no_ack,
+            arguments,
             ..Default::default()
         } => ConsumeOk);
         Ok(())
@@ -271,7 +310,7 @@ impl Client {
         self.write(&frame)
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.socket.write_all(bytes)?;
         Ok(self.socket.flush()?)
     }

@@ -8,14 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Launcher, Server};
+use super::{Launcher, Seat, Server, node_name};
 use crate::process::Process;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
+pub fn spawn(launcher: &Launcher, data: &Path, seat: Option<&Seat>, log: File) -> Result<Server> {
     let mut command = Command::new(&launcher.program);
-    command.args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+    let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+    let (amqp, http) = seat.map_or((any_port, any_port), |seat| (seat.amqp, seat.http));
+    command.args(["serve", "--amqp", &amqp.to_string(), "--http", &http.to_string()]);
+    if let Some(seat) = seat {
+        let peers: Vec<_> = seat.peers.iter().map(SocketAddr::to_string).collect();
+        command.args(["--node", &node_name(seat.index), "--cluster-listen", &peers[seat.index]]);
+        command.args(["--peers", &peers.join(",")]).env("LEVERET_CLUSTER_SECRET", &seat.secret);
+    }
     command.arg("--data-dir").arg(data).arg("--shards").arg(launcher.shards.to_string());
     for setting in &launcher.settings {
         command.arg("--set").arg(setting);

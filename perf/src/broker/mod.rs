@@ -1,5 +1,6 @@
 //! Starts a broker of our own on loopback, with an empty data directory, and watches its process.
 
+mod cluster;
 mod leveret;
 mod programs;
 mod rabbitmq;
@@ -7,12 +8,14 @@ mod rabbitmq;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::amqp::{Client, Endpoint, Trust};
 use crate::process::Process;
+pub use cluster::{Cluster, Host, Seat, node_name};
 pub use programs::Programs;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -77,13 +80,18 @@ impl Launcher {
     }
 
     fn spawn(&self, data: &Path) -> Result<Server> {
-        let name = self.kind.name();
-        let log_path = self.directory.join(name.to_lowercase()).with_extension("log");
-        let log = fs::File::create(&log_path)?;
+        let log_path = self.directory.join(self.kind.name().to_lowercase()).with_extension("log");
+        fs::File::create(&log_path)?;
+        self.spawn_logging(data, None, &log_path)
+    }
+
+    /// With a `seat`, as a node of a cluster.
+    fn spawn_logging(&self, data: &Path, seat: Option<&Seat>, log_path: &Path) -> Result<Server> {
+        let (name, log) = (self.kind.name(), fs::File::options().append(true).open(log_path)?);
         let trust = self.is_tls.then(|| self.certify()).transpose()?;
         let server = match self.kind {
-            Kind::Leveret => leveret::spawn(self, data, log),
-            Kind::Rabbitmq => rabbitmq::spawn(self, data, log),
+            Kind::Leveret => leveret::spawn(self, data, seat, log),
+            Kind::Rabbitmq => rabbitmq::spawn(self, data, seat, log),
         }
         .with_context(|| format!("{name} did not start (see {})", log_path.display()))?;
         Ok(Server { trust, ..server })
@@ -144,8 +152,7 @@ struct Server {
     http_address: Option<SocketAddr>,
     trust: Option<Trust>,
     process: Process,
-    /// Erlang's port mapper, which lives as long as RabbitMQ does.
-    _port_mapper: Option<Process>,
+    _port_mapper: Option<Arc<rabbitmq::PortMapper>>,
 }
 
 struct DataDirectory(PathBuf);

@@ -1,8 +1,9 @@
 //! Installs RabbitMQ, and starts a node that shares nothing with any other on the machine.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Launcher, Server};
+use super::{Launcher, Seat, Server, node_name};
 use crate::process::{Process, pause};
 
 const VERSION: &str = "4.2.5";
@@ -37,15 +38,32 @@ pub fn install(directory: &Path) -> Result<PathBuf> {
     Ok(prefix.join("bin/rabbitmq-server"))
 }
 
-pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
-    let [amqp, distribution, mapper] = free_addresses()?;
-    let path = path_with(launcher.program.parent())?;
+/// Erlang would otherwise start one as a daemon, and that would outlive us.
+pub struct PortMapper {
+    port: u16,
+    _process: Process,
+}
 
-    // Erlang would otherwise start a port mapper as a daemon, and that would outlive us.
-    let mut command = Command::new("epmd");
-    command.env("PATH", &path).args(["-address", "127.0.0.1", "-port", &mapper.port().to_string()]);
-    let mut port_mapper = Process::spawn(command.stderr(log.try_clone()?), &launcher.cpus)?;
-    await_listener(&mut port_mapper, mapper)?;
+impl PortMapper {
+    pub fn start(launcher: &Launcher) -> Result<Self> {
+        let [address, _] = free_addresses()?;
+        let mut command = Command::new("epmd");
+        command.env("PATH", path_with(launcher.program.parent())?);
+        command.args(["-address", "127.0.0.1", "-port", &address.port().to_string()]);
+        let mut process = Process::spawn(&mut command, &launcher.cpus)?;
+        await_listener(&mut process, address)?;
+        Ok(Self { port: address.port(), _process: process })
+    }
+}
+
+pub fn spawn(launcher: &Launcher, data: &Path, seat: Option<&Seat>, log: File) -> Result<Server> {
+    let [amqp, distribution] = free_addresses()?;
+    let amqp = seat.map_or(amqp, |seat| seat.amqp);
+    let path = path_with(launcher.program.parent())?;
+    let port_mapper = match seat.and_then(|seat| seat.port_mapper.clone()) {
+        Some(shared) => shared,
+        None => PortMapper::start(launcher)?.into(),
+    };
 
     let [certificate, key] = launcher.tls_files().map(|file| file.display().to_string());
     let listener = match launcher.is_tls {
@@ -55,7 +73,17 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
              ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}"
         ),
     };
-    let config = format!("{listener}\ndistribution.listener.interface = 127.0.0.1\n");
+    let mut config = format!("{listener}\ndistribution.listener.interface = 127.0.0.1\n");
+    if let Some(seat) = seat {
+        config += "cluster_formation.peer_discovery_backend = classic_config\n";
+        for index in 0..=seat.index {
+            let name = erlang_name(index);
+            config += &format!("cluster_formation.classic_config.nodes.{} = {name}\n", index + 1);
+        }
+        let cookie = data.join(".erlang.cookie");
+        fs::write(&cookie, &seat.secret)?;
+        fs::set_permissions(cookie, Permissions::from_mode(0o600))?;
+    }
     fs::write(data.join("rabbitmq.conf"), config + &launcher.settings.join("\n") + "\n")?;
     fs::write(data.join("enabled_plugins"), format!("[{}].\n", launcher.plugins.join(",")))?;
     let mut command = Command::new(&launcher.program);
@@ -64,9 +92,9 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
         .env("HOME", data)
         .env("LANG", "C.UTF-8")
         .env("ERL_EPMD_ADDRESS", "127.0.0.1")
-        .env("ERL_EPMD_PORT", mapper.port().to_string())
+        .env("ERL_EPMD_PORT", port_mapper.port.to_string())
         .env("RABBITMQ_DIST_PORT", distribution.port().to_string())
-        .env("RABBITMQ_NODENAME", "perf@localhost")
+        .env("RABBITMQ_NODENAME", erlang_name(seat.map_or(0, |seat| seat.index)))
         .env("RABBITMQ_LOGS", "-")
         // The start script then becomes the Erlang VM instead of running it as a child.
         .env("RUNNING_UNDER_SYSTEMD", "true");
@@ -98,6 +126,10 @@ pub fn spawn(launcher: &Launcher, data: &Path, log: File) -> Result<Server> {
     })
 }
 
+fn erlang_name(index: usize) -> String {
+    format!("{}@localhost", node_name(index))
+}
+
 fn await_listener(process: &mut Process, address: SocketAddr) -> Result<()> {
     let started = Instant::now();
     while TcpStream::connect(address).is_err() {
@@ -108,11 +140,11 @@ fn await_listener(process: &mut Process, address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-/// All are bound at once, so that they differ.
-fn free_addresses() -> Result<[SocketAddr; 3]> {
+/// Both are bound at once, so that they differ.
+fn free_addresses() -> Result<[SocketAddr; 2]> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (first, second, third) = (bind()?, bind()?, bind()?);
-    Ok([first.local_addr()?, second.local_addr()?, third.local_addr()?])
+    let (first, second) = (bind()?, bind()?);
+    Ok([first.local_addr()?, second.local_addr()?])
 }
 
 /// A self-contained installation keeps `erl` and `epmd` beside `rabbitmq-server`.

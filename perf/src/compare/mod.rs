@@ -1,6 +1,7 @@
 //! `leveret-perf compare`: the native generator against Leveret and RabbitMQ.
 
 mod amqp10;
+mod cluster;
 mod feature_trials;
 mod features;
 mod footprint;

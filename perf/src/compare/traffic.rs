@@ -133,10 +133,20 @@ impl Run {
         options: &Options,
         dial: impl FnMut() -> Result<Client>,
     ) -> Result<Self> {
+        Self::charge(|| broker.process().cpu_seconds(), broker.cores(), options, dial)
+    }
+
+    /// `cpu_seconds` reads what the broker's processes have used so far.
+    pub fn charge(
+        cpu_seconds: impl Fn() -> Result<f64>,
+        broker_cores: f64,
+        options: &Options,
+        dial: impl FnMut() -> Result<Client>,
+    ) -> Result<Self> {
         let (mut cpu_at_open, mut cpu_at_close) = (Ok(0.0), Ok(0.0));
         let report = load::run(options, dial, |progress| match progress {
-            Progress::WindowOpened => cpu_at_open = broker.process().cpu_seconds(),
-            Progress::WindowClosed => cpu_at_close = broker.process().cpu_seconds(),
+            Progress::WindowOpened => cpu_at_open = cpu_seconds(),
+            Progress::WindowClosed => cpu_at_close = cpu_seconds(),
             Progress::Second(_) => {}
         })?;
         report.check()?;
@@ -146,7 +156,7 @@ impl Run {
         let per_second = if options.consumers > 0 { rates.received } else { rates.confirmed };
         ensure!(per_second > 0.0, "no message got through while the load was measured");
         let broker_cpu = (cpu_at_close? - cpu_at_open?) / report.window.seconds;
-        Ok(Self { report, per_second, broker_cpu, broker_cores: broker.cores() })
+        Ok(Self { report, per_second, broker_cpu, broker_cores })
     }
 
     fn over(&self, other: &Self, cost: fn(&Self) -> f64) -> Result<Sample> {

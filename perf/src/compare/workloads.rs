@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::traffic::{self, Placement, Run};
-use super::{Scale, amqp10, features, footprint, links, wide};
+use super::{Scale, amqp10, cluster, features, footprint, links, wide};
 use crate::contest::Target::{AtMost, Fraction, Multiple};
 use crate::contest::Unit::{Bytes, PerSecond, Seconds, Times};
 use crate::contest::{Bench, Metric, Runs, Sample, Target, Unit, Workload};
@@ -21,6 +21,7 @@ pub fn all(scale: Scale) -> Vec<Workload<'static>> {
         features::all(scale),
         vec![links::workload(scale)],
         amqp10::all(scale),
+        cluster::all(scale),
     ]
     .into_iter()
     .flatten()

@@ -21,6 +21,8 @@ pub enum Unit {
     Seconds,
     Bytes,
     Times,
+    /// A share of one core.
+    Cores,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -85,6 +87,7 @@ impl Unit {
             Self::PerSecond => units::rate(value),
             Self::Seconds => units::time(value),
             Self::Bytes => units::bytes(value),
+            Self::Cores => format!("{}% of a core", units::number(100.0 * value)),
             Self::Times => format!("{}×", units::number(value)),
         }
     }

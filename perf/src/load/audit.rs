@@ -45,6 +45,10 @@ impl Audit {
         !self.ledgers.is_empty()
     }
 
+    pub fn has_seen(&self, audience: usize, origin: Origin, sequence: u64) -> bool {
+        self.ledger_of.get(&(audience, origin)).is_some_and(|&it| self.ledgers[it].has(sequence))
+    }
+
     #[inline]
     pub fn record(&mut self, trail: &mut Trail, stamp: Stamp, redelivered: bool) {
         let position = match &mut trail.current {
@@ -118,6 +122,12 @@ impl Ledger {
             self.word = self.ahead.remove(&self.full_words).unwrap_or(0);
         }
         new
+    }
+
+    fn has(&self, sequence: u64) -> bool {
+        let index = sequence / 64;
+        let word = if index == self.full_words { Some(&self.word) } else { self.ahead.get(&index) };
+        index < self.full_words || word.is_some_and(|word| word >> (sequence % 64) & 1 == 1)
     }
 
     fn gaps(&self) -> u64 {

@@ -13,6 +13,7 @@ mod meter;
 mod options;
 mod outbox;
 mod producer;
+mod publisher;
 mod report;
 mod stamp;
 mod topology;
@@ -22,11 +23,14 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::Result;
 
 use crate::amqp::Client;
+pub use audit::{Audit, Trail};
 use engine::Engine;
 use fleet::Fleet;
 pub use latency::{Latency, Percentiles};
 pub use options::{CatchUp, Options, expand_perftest_flags, parse_table};
+pub use publisher::Publisher;
 pub use report::{Report, Second};
+pub use stamp::{Origin, Stamp};
 
 /// What an observer hears during a run. It is called on the generator's thread, so it must be quick.
 pub enum Progress {

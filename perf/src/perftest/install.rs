@@ -1,15 +1,28 @@
-//! Has Maven fetch PerfTest and its dependencies.
+//! Has Maven fetch PerfTest and its dependencies, and runs it from there.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
 const COPY_GOAL: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies";
 
-/// The directory of jars that [`fetch`] fills.
-pub fn jars(directory: &Path, version: &str) -> PathBuf {
+/// Runs the PerfTest that [`fetch`] got, with its output piped.
+pub fn command(directory: &Path, version: &str, broker: SocketAddr) -> Command {
+    let mut java = Command::new("java");
+    java.args(["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"])
+        .args(["-Dstdout.encoding=UTF-8", "-cp"])
+        .arg(jars(directory, version).join("*"))
+        .args(["com.rabbitmq.perf.PerfTest", "-h", &format!("amqp://{broker}")])
+        // Without recovery, a dropped connection ends the run instead of passing unseen.
+        .arg("-dcr")
+        .stdout(Stdio::piped());
+    java
+}
+
+fn jars(directory: &Path, version: &str) -> PathBuf {
     directory.join(format!("perftest-{version}"))
 }
 

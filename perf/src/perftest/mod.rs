@@ -2,11 +2,11 @@
 
 mod install;
 mod output;
+pub mod rolling;
 
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::process::{self, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +17,7 @@ use crate::contest::{Bench, Contest, Metric, Runs, Sample, Target, Unit, Workloa
 use crate::process::Process;
 use output::{Interval, Reading, Summary};
 
+const VERSION: &str = "2.22.1";
 /// PerfTest prints a line a second once it has connected and declared.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
 
@@ -32,7 +33,7 @@ pub struct Command {
     #[arg(value_name = "SECONDS")]
     warmup: u16,
     /// The release of PerfTest to fetch from Maven Central
-    #[arg(long, default_value = "2.22.1", value_name = "VERSION")]
+    #[arg(long, default_value = VERSION, value_name = "VERSION")]
     perftest_version: String,
 }
 
@@ -114,17 +115,11 @@ impl Command {
         log: &Path,
     ) -> Result<Summary> {
         let mut log = File::create(log)?;
-        let jars = install::jars(&bench.launcher.directory, &self.perftest_version);
         let seconds = u32::from(self.warmup) + u32::from(self.seconds);
-        let mut java = process::Command::new("java");
-        java.args(["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"])
-            .args(["-Dstdout.encoding=UTF-8", "-cp"])
-            .arg(jars.join("*"))
-            .args(["com.rabbitmq.perf.PerfTest", "-h", &format!("amqp://{}", broker.address())])
-            // Without recovery, a dropped connection ends the run instead of passing unseen.
-            .args(["-dcr", "-z", &seconds.to_string()])
+        let mut java =
+            install::command(&bench.launcher.directory, &self.perftest_version, broker.address());
+        java.args(["-z", &seconds.to_string()])
             .args(scenario.flags.split_whitespace())
-            .stdout(Stdio::piped())
             .stderr(log.try_clone()?);
         let mut perftest = Process::spawn(&mut java, &[bench.generator_cpu])?;
 

@@ -32,6 +32,10 @@ pub fn is_time_limit(line: &str) -> bool {
     line.starts_with("test stopped (Reached time limit")
 }
 
+pub fn nacked_per_second(line: &str) -> Option<u64> {
+    line.split_once("nacked: ")?.1.split(' ').next()?.parse().ok()
+}
+
 impl Interval {
     pub fn parse(line: &str) -> Option<Self> {
         let word_after = |label| line.split_once(label)?.1.split(' ').next();
