@@ -112,7 +112,7 @@ impl Session {
         remote: &mut Remote,
         cx: &mut Context,
     ) {
-        if let Ok(Answer::Done) = answer {
+        if !matches!(answer, Ok(Answer::Gone) | Err(_)) {
             let handle = joining.handle;
             self.attached(joining, remote, cx);
             return self.review_link(handle, remote, cx);
