@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -50,7 +50,8 @@ impl PortMapper {
         let mut command = Command::new("epmd");
         command.env("PATH", path_with(launcher.program.parent())?);
         command.args(["-address", "127.0.0.1", "-port", &address.port().to_string()]);
-        let mut process = Process::spawn(&mut command, &launcher.cpus)?;
+        // It complains of every connection that only looks whether it is there.
+        let mut process = Process::spawn(command.stderr(Stdio::null()), &launcher.cpus)?;
         await_listener(&mut process, address)?;
         Ok(Self { port: address.port(), _process: process })
     }

@@ -20,6 +20,7 @@ use crate::process::{Process, allowed_cpus};
 use crate::units::parse_count;
 
 const EXCHANGE: &str = "amq.fanout";
+const QUEUE: &str = "perf";
 const COPIES: &str = "copies";
 const AUDITED_RATE: u64 = 500;
 /// A queue that delivers nothing for this long is taken to be empty.
@@ -69,7 +70,7 @@ impl Command {
         let mut log = File::create(&log_path)?;
         let mut java = install::command(&launcher.directory, &self.perftest_version, staying.amqp);
         let flags = format!(
-            "-qq -u perf -e {EXCHANGE} -t fanout -s 1000 -c 500 -q 500 -A 50 -r {} -C {count} \
+            "-qq -u {QUEUE} -e {EXCHANGE} -t fanout -s 1000 -c 500 -q 500 -A 50 -r {} -C {count} \
              -D {count} --exit-when idle",
             self.rate
         );
@@ -99,8 +100,13 @@ impl Command {
         perftest.await_success().with_context(failed)?;
         ensure!(is_restarted, failed());
 
+        // Its consumer stops after `count` deliveries, so each repeat leaves a message behind.
+        let repeats = staying.connect()?.delete_queue(QUEUE)?;
         let kept = count_copies(cluster.seats[node].connect()?, count)?;
-        println!("{name} restarted: PerfTest sent {count}, {nacked} were nacked, {kept} were kept");
+        println!(
+            "{name} restarted: PerfTest sent {count}; {nacked} were nacked, {kept} kept and \
+             {repeats} redelivered"
+        );
         ensure!(kept + nacked >= count, "confirmed messages were lost");
         Ok(())
     }
