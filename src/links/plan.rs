@@ -60,6 +60,18 @@ pub(super) struct Terms {
     pub funnel: Option<Name>,
 }
 
+impl Plan {
+    /// An exchange's queue upstream is not named for the upstream, so two may lead to the same one.
+    pub(super) fn shares_a_queue_with(&self, other: &Self) -> bool {
+        let (Self::Federation(one), Self::Federation(other)) = (self, other) else { return false };
+        let place = |uri: &Uri| {
+            (uri.server.as_ref().map(|it| (it.host.clone(), it.port)), uri.vhost.clone())
+        };
+        let is_shared = |uri| other.uri.0.iter().any(|it| place(it) == place(uri));
+        one.exchange == other.exchange && one.uri.0.iter().any(is_shared)
+    }
+}
+
 /// Whether a link is this shard's to run.
 pub(super) fn runs_on(key: &Key, site: &Site<'_>) -> bool {
     let (topology, post) = (&site.cx.topology, &site.cx.post);

@@ -74,9 +74,11 @@ impl Links {
             for slot in self.slots_of(&owner) {
                 let link = &self.all[slot];
                 match plans.iter().find(|(key, _)| *key == link.key) {
-                    None => self.stop(slot, Ending::Removed, site.cx),
+                    None if !plans.iter().any(|(_, it)| it.shares_a_queue_with(&link.plan)) => {
+                        self.stop(slot, Ending::Removed, site.cx)
+                    }
                     Some((key, plan)) if *plan == *link.plan && self.is_own(key, site) => {}
-                    Some(_) => self.stop(slot, Ending::Relieved, site.cx),
+                    _ => self.stop(slot, Ending::Relieved, site.cx),
                 }
             }
             plans.retain(|(key, _)| self.is_own(key, site));

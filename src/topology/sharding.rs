@@ -105,6 +105,13 @@ impl Scope<'_> {
         let usual_key = if spec.kind == ExchangeType::ConsistentHash { "1" } else { "" };
         let key =
             sharding.as_ref().and_then(|it| it.binding_key.clone()).unwrap_or(usual_key.into());
+        let complain = |reason: &str| {
+            tracing::warn!(exchange = &**exchange, reason, "cannot shard an exchange")
+        };
+        // Before anything is unbound, or the exchange would be left routing to nothing.
+        if let Err(reason) = spec.kind.check_binding(key.as_bytes(), Table::default()) {
+            return complain(reason);
+        }
         // The queues of other nodes, such as those that came with a RabbitMQ's definitions, stay.
         let is_surplus = |binding: &&Arc<Binding>| {
             let is_wanted = wanted.iter().any(|(_, name)| name == binding.destination.parts().1);
@@ -117,8 +124,7 @@ impl Scope<'_> {
         surplus.into_iter().for_each(|binding| _ = self.edit(Edit::Unbind(binding)));
         for (_, name) in wanted {
             if let Err(refusal) = self.add_shard(&spec, name, key.clone()) {
-                let (exchange, reason) = (&**exchange, refusal.to_string());
-                return tracing::warn!(exchange, reason, "cannot shard an exchange");
+                return complain(&refusal.to_string());
             }
         }
     }
@@ -126,10 +132,6 @@ impl Scope<'_> {
     fn add_shard(&mut self, exchange: &ExchangeSpec, name: Name, key: Name) -> Result<(), Refusal> {
         let (source, to) = (exchange.name.clone(), Destination::Queue(name.clone()));
         let binding = Binding::new(source, to, key, Table::default());
-        exchange
-            .kind
-            .check_binding(binding.key.as_bytes(), binding.arguments())
-            .map_err(Refusal::Precondition)?;
         if name.len() > 255 {
             return Err(Refusal::Precondition("the names of its queues would be too long"));
         } else if self.vhost().queue(&name).is_err() {

@@ -169,7 +169,15 @@ impl Channel {
                 }
             }
             Notice::Cancelled(_, consumer) => self.cancelled(consumer, peer),
-            Notice::Answer(_, answer) => return self.answer((*answer)?, peer, cx),
+            Notice::Answer(_, answer) => {
+                let is_searching = self.waiting.as_ref().is_some_and(|it| it.search.is_some());
+                return match *answer {
+                    Err(Refusal::Unavailable(_)) if is_searching => {
+                        self.answer(Answer::Gone, peer, cx)
+                    }
+                    answer => self.answer(answer?, peer, cx),
+                };
+            }
             Notice::Deliver(..)
             | Notice::Prepared { .. }
             | Notice::Landed(_)

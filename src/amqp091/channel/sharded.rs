@@ -98,7 +98,7 @@ impl Channel {
         self.try_next(Box::new(Search { name, queues, goal }), nowait, peer, cx)
     }
 
-    /// Takes a queue's answer that it is empty, has too many consumers, or is gone.
+    /// Takes a queue's answer that it is empty, has too many consumers, or is gone or out of reach.
     pub(super) fn search_on(
         &mut self,
         mut search: Box<Search>,

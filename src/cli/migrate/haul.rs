@@ -103,14 +103,18 @@ impl<'a> Haul<'a> {
     fn start(&mut self, at: usize) -> Outcome {
         let Queue { vhost, name, is_stream, .. } = &self.loads[at].queue;
         let arguments = match is_stream {
+            false if let Some(limit) = self.limit_in_the_way(vhost, name)? => {
+                self.loads[at].give_up(format!("the queue here would drop some, by its {limit}"));
+                return Ok(());
+            }
             // Consumers that are still on the source come first.
             false => json!({"x-priority": -1}),
             true if let Some(offset) = self.stream_offset(vhost, name)? => {
                 json!({STREAM_OFFSET: offset})
             }
             true => {
-                let trouble = "the stream here ends with a message that was not copied".into();
-                (self.loads[at].stage, self.loads[at].trouble) = (Stage::Over, Some(trouble));
+                self.loads[at]
+                    .give_up("the stream here ends with a message that was not copied".into());
                 return Ok(());
             }
         };
@@ -125,6 +129,31 @@ impl<'a> Haul<'a> {
         self.target.send(put.json(&json!({"value": shovel})))?;
         self.loads[at].stage = Stage::Moving { progressed: Instant::now() };
         Ok(())
+    }
+
+    /// A queue that makes room by dropping its oldest would confirm what it then loses.
+    fn limit_in_the_way(&self, vhost: &str, name: &str) -> Fallible<Option<&'static str>> {
+        let (path, limits) = (
+            ["queues", vhost, name],
+            [("max-length", "messages"), ("max-length-bytes", "message_bytes")],
+        );
+        let here = get(self.target, &path)?;
+        let values = |key: &str| {
+            [&here["arguments"][format!("x-{key}")], &here["effective_policy_definition"][key]]
+        };
+        if values("overflow").into_iter().find_map(Value::as_str) == Some("reject-publish") {
+            return Ok(None);
+        }
+        for (key, size) in limits {
+            let Some(limit) = values(key).into_iter().filter_map(Value::as_u64).min() else {
+                continue;
+            };
+            let coming = get(&self.source.api, &path)?[size].as_u64().unwrap_or(0);
+            if coming > 0 && coming + here[size].as_u64().unwrap_or(0) > limit {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
     }
 
     /// Reading a stream takes nothing from it. But the last copy here says where it came from.
@@ -187,6 +216,10 @@ impl<'a> Haul<'a> {
 impl Load {
     pub fn is_over(&self) -> bool {
         self.stage == Stage::Over
+    }
+
+    fn give_up(&mut self, trouble: String) {
+        (self.stage, self.trouble) = (Stage::Over, Some(trouble));
     }
 
     /// Returns how long it has made no progress.

@@ -147,6 +147,8 @@ fn a_shovel_moves_when_its_node_dies_and_a_sharded_exchange_uses_every_node() {
         let node: usize = node.as_str().unwrap()[1..].parse().unwrap();
         cluster[node].kill();
         let mut client = cluster[node + 1].connect();
+        client.call(durable_queue("wide"));
+        client.call(consume("wide"));
         client.publish_confirmed(messages("from", 0..100));
         client.await_ready("to", 100);
     });

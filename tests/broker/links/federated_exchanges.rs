@@ -116,6 +116,29 @@ fn a_link_takes_its_queue_with_it_only_when_it_is_removed() {
     });
 }
 
+#[test]
+fn a_backlog_outlives_a_change_to_another_upstream_on_the_same_broker() {
+    with_leveret_near(|pair| {
+        let mut reader = listen(&pair.near, "#");
+        let full = [("x-max-length", 0.into()), ("x-overflow", text("reject-publish"))];
+        reader.call(typed_queue("classic", "full", full));
+        reader.call(bind("fed", "#", "full"));
+        pair.federate(json!({"prefetch-count": 1}));
+        pair.far.await_bound("fed", &["#"]);
+        pair.far.send_numbers("fed", "key", 0..20);
+
+        pair.near.set_parameter("federation-upstream", "next", json!({"uri": pair.far_uri()}));
+        pair.near.set_policy("^fed", json!({"federation-upstream": "next"}));
+        pair.near.await_links(json!([{"upstream": "next", "status": "running"}]));
+        reader.call(delete_queue("full"));
+        let mut seen = std::collections::BTreeSet::new();
+        while seen.len() < 20 {
+            seen.insert(number_of(&reader.await_message("seen").body));
+        }
+        assert_eq!(Vec::from_iter(seen), Vec::from_iter(0..20));
+    });
+}
+
 /// Each takes from the one before it. With a RabbitMQ, that is the second.
 fn in_a_ring(max_hops: u32, story: impl Fn(&[Node; 3], &mut [Client; 3])) {
     let second = BorrowedVhost::if_asked().map_or_else(|| Node::leveret(2), Node::Rabbit);

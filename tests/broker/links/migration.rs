@@ -198,3 +198,19 @@ fn a_wrong_source_is_refused_without_showing_its_password() {
         }
     });
 }
+
+#[test]
+fn messages_stay_where_they_are_if_the_queue_here_would_drop_them() {
+    with_leveret_near(|pair| {
+        pair.far.connect().call(durable_queue("jobs"));
+        pair.far.send_numbers("", "jobs", 0..50);
+        pair.far.api().await_has("queues/VHOST/jobs", json!({"messages": 50}));
+        run(pair, "--definitions-only", true);
+        new_home(pair).set_policy("^jobs", json!({"max-length": 5}));
+
+        let trouble = "the queue here would drop some, by its max-length";
+        assert_has(&run(pair, "", false).0, json!([{"moved": 0, "left": 50, "trouble": trouble}]));
+        new_home(pair).set_policy("^jobs", json!({"max-length": 50}));
+        assert_has(&run(pair, "", true).0, json!([{"moved": 50, "here": 50}]));
+    });
+}

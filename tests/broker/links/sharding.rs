@@ -133,3 +133,14 @@ fn a_consumer_needs_the_right_to_read_the_queues_themselves() {
         ann.connect().call(consume("jobs"));
     });
 }
+
+#[test]
+fn a_weight_that_is_no_number_leaves_the_queues_bound() {
+    on_any_broker(|broker| {
+        only_leveret(|| {
+            shard(broker, "x-consistent-hash", 2);
+            broker.set_policy("^jobs$", json!({"shards-per-node": 2, "routing-key": "heavy"}));
+            assert_eq!(bound(broker).len(), 2);
+        });
+    });
+}
