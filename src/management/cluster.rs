@@ -38,14 +38,13 @@ pub async fn show(call: Call) -> Reply {
     let mut members: Vec<_> = topology.members.iter().map(member).collect();
     members.sort_by_key(|member| member["name"].to_string());
     let voters: Vec<_> = council.voters.iter().map(|voter| voter.node()).collect();
-    let reached = voters.iter().filter(|node| api.reaches(**node)).count();
     call.show(json!({
         "node": api.node,
         "clustered": topology.is_clustered(),
         "members": members,
         "voters": names(&topology, voters.iter().copied()),
         "leader": council.leader.and_then(|leader| name(&topology, leader.node())),
-        "has_majority": api.shards.peers().is_none() || 2 * reached > voters.len(),
+        "has_majority": !api.is_cut_off(&topology),
     }))
 }
 
@@ -136,6 +135,11 @@ pub fn describe(spec: &QueueSpec, status: &Status, topology: &Topology) -> Value
 impl Api {
     pub fn reaches(&self, node: NodeId) -> bool {
         self.shards.peers().is_some_and(|peers| peers.reaches(node))
+    }
+
+    pub fn is_cut_off(&self, topology: &Topology) -> bool {
+        let reached = topology.members.keys().filter(|node| self.reaches(**node)).count();
+        topology.is_clustered() && 2 * reached <= topology.members.len()
     }
 
     pub fn is_drained(&self) -> bool {

@@ -37,7 +37,12 @@ pub async fn check(call: Call) -> Reply {
         }
         "virtual-hosts" => verdict(None, json!({})),
         "is-in-service" | "ready-to-serve-clients" => {
-            verdict(call.api.is_drained().then_some("the node is under maintenance"), json!({}))
+            let drained = call.api.is_drained().then_some("the node is under maintenance");
+            let cut_off = call
+                .api
+                .is_cut_off(&call.api.topology())
+                .then_some("most of the cluster is out of reach");
+            verdict(drained.or(cut_off), json!({}))
         }
         "node-is-quorum-critical" => match cluster::critical_queues(&call.api).await {
             none if none.is_empty() => verdict(None, json!({})),

@@ -181,13 +181,21 @@ impl Seat {
             let logs = recovered.damage.iter().filter_map(|damage| damage.file.log());
             logs.into_iter().any(|log| log.shard.is_none() == is_definitions)
         };
-        let replica = match recovered.inheritance.journal.as_ref().map(|it| it.standing.replica) {
-            Some(known) if !damaged(true) => known,
-            Some(known) => ReplicaId::new(known.node(), random.u32(..)),
-            None => ReplicaId::new(NodeId(random.u16(1..)), random.u32(..)),
-        };
         let text = |text: &Option<String>| text.as_deref().unwrap_or_default().into();
         let (name, address) = (text(&config.cluster.node), text(&config.cluster.advertise));
+        let known = recovered.inheritance.journal.as_ref().map(|it| it.standing.replica);
+        let known = known.filter(|known| *known != ReplicaId::default());
+        // Damage may have taken the one record of the journal that names the replica.
+        let listed = recovered.definitions.iter().find_map(|change| match change {
+            Change::Member(node, Some(member)) if damaged(true) && member.name == name => {
+                Some(*node)
+            }
+            _ => None,
+        });
+        let replica = known.filter(|_| !damaged(true)).unwrap_or_else(|| {
+            let node = known.map(ReplicaId::node).or(listed);
+            ReplicaId::new(node.unwrap_or_else(|| NodeId(random.u16(1..))), random.u32(..))
+        });
         let peers = config.cluster.peers.iter().map(|peer| peer.as_str().into()).collect();
         let is_new = recovered.definitions.is_empty();
         let first = if is_new { Topology::first_changes(&config.access, random) } else { vec![] };

@@ -45,6 +45,9 @@ fn seeds_that_once_failed_pass() {
     damage::flipped_bytes(529);
     // A reject that was committed during a clean stop made no dead letter.
     features::together(99);
+    // Damage took a node's own id, and the cluster's.
+    cluster::upheavals(367);
+    cluster::upheavals(970);
 }
 
 #[test]

@@ -121,7 +121,9 @@ impl Council {
         let members = &registry.writer().topology().members;
         let known = members.get(&net.me).map(|known| known.replica);
         let greetings = self.formation.greetings.iter().filter(|(_, it)| it.cluster.is_some());
-        let ours = greetings.filter(|(_, it)| own.cluster.is_none() || it.cluster == own.cluster);
+        // Damage may have taken the cluster's id.
+        let takes_any = own.cluster.as_ref().is_none_or(|id| id.is_empty());
+        let ours = greetings.filter(|(_, it)| takes_any || it.cluster == own.cluster);
         let ours: Vec<_> = ours.map(|(node, _)| *node).collect();
         if known == Some(self.me.replica) {
             // Whoever knows less of the topology than we do, and is not in it, has been removed.

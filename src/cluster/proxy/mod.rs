@@ -148,7 +148,7 @@ impl Proxy {
         let Some(placement) = &self.queue.placement else { return Time::NEVER };
         let mut nodes: Vec<_> = placement.nodes().filter(|it| cx.site.net.reaches(*it)).collect();
         nodes.sort_by_key(|node| *node != placement.home);
-        let is_hopeless = nodes.is_empty() && placement.replication.is_none();
+        let is_hopeless = nodes.is_empty() && placement.nodes().count() == 1;
         let mut due = Time::NEVER;
         if let State::Closed(retry, hint) = self.state
             && !nodes.is_empty()

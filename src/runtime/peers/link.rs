@@ -95,8 +95,11 @@ async fn read_all(
         }
         input.reserve(BUFFER_LEN);
         let silence = |_| io::Error::other(format!("it has been silent for {SILENCE_MAX:?}"));
-        if timeout(SILENCE_MAX, reader.read_buf(&mut input)).await.map_err(silence)?? == 0 {
-            return Ok(());
+        match timeout(SILENCE_MAX, reader.read_buf(&mut input)).await.map_err(silence)? {
+            Ok(1..) => {}
+            // A process that exits says no farewell in TLS.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            _ => return Ok(()),
         }
     }
 }

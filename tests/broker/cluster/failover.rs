@@ -116,6 +116,7 @@ fn a_minority_confirms_nothing_and_all_comes_back_after_every_node_is_killed() {
         cluster[leader + 2].kill();
         cluster[leader].api().await_has("queues/VHOST/orders", json!({"state": "minority"}));
         assert!(!client.is_accepted(to_queue("orders", "refused")));
+        cluster[leader].api().get("health/checks/ready-to-serve-clients").is(503);
 
         cluster[leader].kill();
         for node in &mut cluster.nodes {
