@@ -118,7 +118,19 @@ fn a_damaged_replica_is_rebuilt_and_skips_nothing() {
                 run(&cluster[leader], "rebalance");
                 cluster.leader(leader, "orders") == leader
             });
-            assert_eq!(numbers(&cluster[leader], "orders"), Vec::from_iter(0..3000));
+            // Damage to a segment is found by reading it, so the lead may move in mid-drain.
+            let (mut client, mut next) = (cluster[leader].connect(), 0);
+            client.start_consumer(100, consume("orders"));
+            while next < 3000 {
+                let delivery = client.delivery();
+                client.send(ack(delivery.delivery_tag));
+                let number = number_of(&delivery.body);
+                assert!(
+                    number == next || (number < next && delivery.redelivered),
+                    "{number} came for {next}"
+                );
+                next += u64::from(number == next);
+            }
             assert!(cluster[leader].process.stderr().contains("will be rebuilt"));
         });
     }
