@@ -26,5 +26,5 @@ struct Remote {
     browse_due: Time,
 }
 
-/// What clients are told that this broker, and the leader of each queue, is called.
+/// What clients are told that a broker with no name of its own is called.
 const NODE: &str = "leveret";

@@ -113,19 +113,20 @@ impl Amqp10 {
     /// Even a refusal must begin with this.
     pub(super) fn say_open(&mut self, is_admitted: bool, cx: &Context) {
         let text = |text: &str| Value::String(text.into());
+        let node = cx.config.cluster.node.as_deref().unwrap_or(NODE);
         let properties = match is_admitted {
             true => vec![
                 ("product", text("Leveret")),
                 ("version", text(RABBITMQ_VERSION)),
                 ("leveret_version", text(env!("CARGO_PKG_VERSION"))),
                 ("platform", text("Rust")),
-                ("node", text(NODE)),
+                ("node", text(node)),
             ],
             false => vec![("amqp:connection-establishment-failed", Value::Bool(true))],
         };
         let (limits, idle) = (&cx.config.limits, cx.config.heartbeat);
         self.frames().control(&Open {
-            container_id: NODE.into(),
+            container_id: node.into(),
             hostname: None,
             max_frame_size: (limits.frame_size as u32).into(),
             channel_max: (limits.channels as u16 - 1).into(),

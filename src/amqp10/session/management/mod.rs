@@ -76,7 +76,7 @@ impl Session {
                 Ok(Step::Ask(queue, Ask::Inspect))
             }
             (Answer::Counts { messages, consumers }, Some((queue, status))) => {
-                Ok(Step::Reply(status, describe_queue(&queue, messages, consumers)))
+                Ok(Step::Reply(status, describe_queue(&queue, messages, consumers, &cx.topology)))
             }
             (Answer::Gone, Some((queue, _))) => Err(Refusal::NotFound(queue.subject())),
             (Answer::Gone, None) => Ok(removed(0)),

@@ -6,9 +6,20 @@ use super::Step;
 use crate::amqp10::NODE;
 use crate::base::{Kind, Refusal};
 use crate::message::amqp10::{Put, escape, put_table};
-use crate::topology::{Binding, QueueSpec};
+use crate::topology::{Binding, QueueSpec, Topology};
 
-pub fn describe_queue(queue: &QueueSpec, messages: u32, consumers: u32) -> Vec<u8> {
+/// The `leader` is the node that should lead, which after a failover may not be the one that does.
+pub fn describe_queue(
+    queue: &QueueSpec,
+    messages: u32,
+    consumers: u32,
+    topology: &Topology,
+) -> Vec<u8> {
+    let name = |node| topology.members.get(&node).map_or(NODE, |member| &*member.name);
+    let (leader, replicas) = match &queue.placement {
+        Some(placement) => (name(placement.home), placement.nodes().map(name).collect()),
+        None => (NODE, vec![NODE]),
+    };
     encoded(|out| {
         out.map(|out| {
             out.string("name").string(&*queue.name).string("vhost").string(&*queue.vhost);
@@ -19,10 +30,8 @@ pub fn describe_queue(queue: &QueueSpec, messages: u32, consumers: u32) -> Vec<u
                 .ulong(messages.into())
                 .string("consumer_count")
                 .uint(consumers);
-            out.string("leader")
-                .string(NODE)
-                .string("replicas")
-                .strings([NODE.as_bytes()].into_iter());
+            out.string("leader").string(leader);
+            out.string("replicas").strings(replicas.iter().map(|name| name.as_bytes()));
             put_table(queue.arguments.table(), out.string("arguments"));
             11
         })
