@@ -109,8 +109,9 @@ impl Outpost {
         }
         let Some(placement) = &queue.placement else { return };
         let Some(replication) = &placement.replication else {
-            if placement.home == me && self.desk.is_none() && !self.is_lost && !cx.site.is_stopping
-            {
+            // Damage may have taken the change that gave the queue replicas, or that deleted it.
+            let may_serve = cx.site.is_admitted && !cx.site.is_stopping;
+            if placement.home == me && self.desk.is_none() && !self.is_lost && may_serve {
                 self.desk = Some(Box::new(Desk::open(queue.clone(), None, self.outbox.take(), cx)));
             }
             return;

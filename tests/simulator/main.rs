@@ -48,6 +48,8 @@ fn seeds_that_once_failed_pass() {
     // Damage took a node's own id, and the cluster's.
     cluster::upheavals(367);
     cluster::upheavals(970);
+    // Damage hid a queue's replicas from its node, which then confirmed messages alone.
+    cluster::upheavals(6271);
 }
 
 #[test]
